@@ -26,6 +26,7 @@ lint: install
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy" --strict
+	"$(BIN)/lint-imports"
 
 # A missed target fails the run, after the rest have been measured.
 bench: install

@@ -11,14 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 
 import timing
 from timing import verdict
 from workspaces import ENVIRONMENT, make_workspace
 
-from surgphase.params import make_params
-from surgphase.synthetic.archive import write_archive
+from surgphase.admin.synthetic import write_archive
+from surgphase.config.params import make_params
 
 ARCHIVE = {"train": 2, "test": 1, "seconds": 20, "height": 48}
 ROUNDS = 3

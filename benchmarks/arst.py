@@ -16,9 +16,9 @@ from timing import race, report
 from torch import Tensor
 from torch.nn import functional as F
 
-from surgphase.models.arst import ARST
-from surgphase.models.arst_stream import infer
-from surgphase.models.arst_transformer import NO_PHASE, positional_encoding
+from surgphase.models.arst.model import ARST
+from surgphase.models.arst.stream import infer
+from surgphase.models.arst.transformer import NO_PHASE, positional_encoding
 
 FEATURES, CCI = 768, 10
 DURATIONS = [120, 940, 170, 730, 90, 150, 80]  # Seconds a phase: 2,280 in all

@@ -18,9 +18,9 @@ import torch
 from ruamel.yaml import YAML
 from sklearn.metrics import f1_score
 
-from surgphase.models.arst import ARST
-from surgphase.params import make_params
-from surgphase.scaffold import preset_settings
+from surgphase.admin.scaffold import preset_settings
+from surgphase.config.params import make_params
+from surgphase.models.arst.model import ARST
 from surgphase.training.arst import train_arst
 from surgphase.training.examples import Example
 from surgphase.training.temporal import train_temporal
@@ -47,7 +47,7 @@ def rounds(hold):
 @torch.inference_mode()
 def predictions(student, refiner, video, fps):
     features = video.features()
-    inputs = refiner.inputs(refiner.evidence(features))
+    inputs = refiner.inputs(refiner.emissions(features))
     prompt, untrained = copy.deepcopy(refiner), copy.deepcopy(refiner)
     prompt.cci = 0
     delay = f"{refiner.cci / fps:g} s delay"
@@ -59,7 +59,7 @@ def predictions(student, refiner, video, fps):
         "ARST fed the truth": refiner.arst(inputs, video.labels.to(inputs.device)).argmax(1).cpu(),
         "its extractor alone": refiner.arst.extractor(inputs).phases.cpu(),
     }
-    if refiner.path is not None:
+    if refiner.probe is not None:
         sizes = {"width": PHASES, "heads": 1, "temporal": False, "residual": True}
         untrained.arst = ARST(inputs.shape[1], PHASES, **sizes).to(inputs.device).eval()
         found[f"its priors with CCI, {delay}"] = untrained.label(features).phases

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from surgphase.cnn import Embedder
+from surgphase.cache.pictures import cached_frames
+from surgphase.config.params import make_params
 from surgphase.labels.collect import collect_annotations
-from surgphase.params import make_params
-from surgphase.pipeline.frames import cached_frames
-from surgphase.pretrained import pretrained_cnn
+from surgphase.models.backbone.cnn import Embedder
+from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.training.cnn import Footage, fine_tune
-from surgphase.video.discover import find_recordings
-from surgphase.video.probe import probe
+from surgphase.video.decode.reader import probe
+from surgphase.video.discovery import find_recordings
 
 PARAMS = make_params(video={"fps": 0.25})
 # Features take long to make, so they are kept here. Delete it after changing the CNN.

@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 
 from timing import seconds, verdict
 
-from surgphase.params import make_params
-from surgphase.scaffold import create_workspace
-from surgphase.synthetic.archive import write_archive
+from surgphase.admin.scaffold import create_workspace
+from surgphase.admin.synthetic import write_archive
+from surgphase.config.params import make_params
 
 SURGPHASE = Path(sys.executable).with_name("surgphase")
 

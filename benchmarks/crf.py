@@ -9,7 +9,7 @@ import torch
 import torchcrf
 from timing import race, report
 
-from surgphase.models.crf import CRF
+from surgphase.models.crf.layer import CRF
 
 STEPS, PHASES = 2280, 7
 

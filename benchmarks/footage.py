@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from surgphase.files import atomic
+from surgphase.core.files import atomic
 
 FFMPEG = ["ffmpeg", "-v", "error", "-nostdin", "-y"]
 RATE = 25

@@ -27,10 +27,10 @@ from PIL import Image
 from torch import Tensor
 from untrained import untrained_bundle
 
-from surgphase.bundle import Bundle, Using
-from surgphase.cnn import Embedder
-from surgphase.live import Follower, Session
-from surgphase.predictor import Predictor
+from surgphase.inference.bundle import Bundle, Using
+from surgphase.inference.live import Follower, Session
+from surgphase.inference.predictor import Predictor
+from surgphase.models.backbone.cnn import Embedder
 
 GOAL = 25  # Frames a second
 MOST_GROWTH = 10  # MB, after the first tenth of the long run

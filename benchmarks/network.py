@@ -20,13 +20,13 @@ from torch.utils.data import DataLoader, RandomSampler
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms import v2
 
-from surgphase.cnn import Embedder
-from surgphase.hardware import precision
-from surgphase.params import make_params
-from surgphase.pretrained import pretrained_cnn
+from surgphase.config.params import make_params
+from surgphase.models.backbone.cnn import Embedder
+from surgphase.models.backbone.pretrained import pretrained_cnn
+from surgphase.models.runtime import precision
 from surgphase.training.cnn import Footage, fine_tune
+from surgphase.video.decode.reader import sample
 from surgphase.video.recording import Recording
-from surgphase.video.sampling import sample
 
 STEPS = 5 if DEVICE.type == "cpu" else 100
 PARAMS = make_params(video={"fps": 2}, pretrain={"steps": STEPS})

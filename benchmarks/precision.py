@@ -17,8 +17,8 @@ import numpy as np
 import quality
 import torch
 
-from surgphase.cnn import Embedder
-from surgphase.pretrained import pretrained_cnn
+from surgphase.models.backbone.cnn import Embedder
+from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.training.temporal import train_temporal
 
 PARAMS = cholec6.PARAMS

@@ -16,7 +16,7 @@ import torch
 from footage import FFMPEG, clips, footage
 from timing import measure, report, verdict
 
-from surgphase.params import make_params
+from surgphase.config.params import make_params
 
 PARAMS = make_params()
 SURGPHASE = Path(sys.executable).with_name("surgphase")

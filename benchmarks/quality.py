@@ -16,13 +16,15 @@ import pandas as pd
 import torch
 from sklearn.metrics import accuracy_score, f1_score
 
-from surgphase.confidence import accuracy_by_coverage, calibration_error
-from surgphase.models import centring, linear_path
-from surgphase.params import make_params
+from surgphase.admin.scaffold import preset_settings
+from surgphase.archive.operations import Operation
+from surgphase.config.params import make_params
+from surgphase.evaluation.confidence import accuracy_by_coverage, calibration_error
+from surgphase.models import probe
+from surgphase.models import teacher as teacher_module
+from surgphase.models.student import CausalState
 from surgphase.pipeline.doubts import find_doubts
-from surgphase.pipeline.manifests import Operation
-from surgphase.scaffold import preset_settings
-from surgphase.training import order
+from surgphase.training import probe as fitting
 from surgphase.training.examples import Example, folds
 from surgphase.training.teacher import Videos, train_teacher
 from surgphase.training.temporal import train_temporal
@@ -72,12 +74,12 @@ def student(size, settings=PARAMS.student, tuned=True, taught=True):
     for labelled, others in cholec6.splits(size):
         features = cholec6.features(size, tuned)[labelled]
         for video in others:
-            lessons = examples(features, labelled) + [
+            datasets = examples(features, labelled) + [
                 Example(features[v].clone, pseudo_labels(labelled, v), manual=False)
                 for v in others
                 if taught and v != video
             ]
-            model = train_temporal("cnn-lstm", lessons, [], PHASES, settings, 0)
+            model = train_temporal("cnn-lstm", datasets, [], PHASES, settings, 0)
             yield scores(video, model.label(features[video]).phases)
 
 
@@ -94,7 +96,7 @@ def doubtful(model, features):
     """The doubts that `pseudo_label` lists for a video, each with its samples."""
     fps = PARAMS.video.fps
     operation = Operation("", len(features) / fps, "train", None)
-    found = find_doubts(model.opinion(features), operation, model.path.order, PARAMS)
+    found = find_doubts(model.posterior(features), operation, model.probe.prior, PARAMS)
     return [(each.chance, slice(round(each.start * fps), round(each.end * fps))) for each in found]
 
 
@@ -129,15 +131,15 @@ def reviewed(size, stretches):
     for labelled, others in cholec6.splits(size):
         features = cholec6.features(size)[labelled]
         for chosen in (others[:2], others[-2:]):
-            lessons = examples(features, labelled)
+            datasets = examples(features, labelled)
             for video in chosen if stretches else ():
                 labels = torch.full((len(truth(video)),), -1)
                 for _, part in doubtful(default_teacher(labelled), features[video])[:stretches]:
                     labels[part] = torch.from_numpy(truth(video)[part])
-                lessons.append(Example(features[video].clone, labels))
+                datasets.append(Example(features[video].clone, labels))
             model = default_teacher(labelled)
             if stretches:
-                model = train_temporal("cnn-bilstm-crf", lessons, [], PHASES, PARAMS.teacher, 0)
+                model = train_temporal("cnn-bilstm-crf", datasets, [], PHASES, PARAMS.teacher, 0)
             yield from (
                 scores(v, model.label(features[v]).phases) for v in others if v not in chosen
             )
@@ -176,22 +178,20 @@ def ablations(sizes):
         return settings.model_copy(update={"steps": 0})
 
     def whole(change):
-        return patch.object(centring.Centring, "whole", change)
+        return patch.object(probe.Centring, "whole", change)
 
     def uncentred():
-        return patch.object(
-            linear_path.CausalState, "centre", lambda s, x: s._path.centring.standardise(x)
-        )
+        return patch.object(CausalState, "centre", lambda s, x: s._path.centring.standardise(x))
 
     def distrustful():
-        return patch.object(linear_path, "_below", lambda value, _: 0 * value)
+        return patch.object(teacher_module, "below", lambda value, _: 0 * value)
 
     row("teacher, no fine-tuning", teacher, sizes, tuned=False)
-    row("teacher, no centring or whitening", teacher, sizes, whole(centring.Centring.standardise))
-    row("teacher, no whitening", teacher, sizes, patch.object(centring, "WHITENING", 1e12))
-    row("teacher, no adaptation", teacher, sizes, patch.object(linear_path, "ROUNDS", 0))
+    row("teacher, no centring or whitening", teacher, sizes, whole(probe.Centring.standardise))
+    row("teacher, no whitening", teacher, sizes, patch.object(probe, "WHITENING", 1e12))
+    row("teacher, no adaptation", teacher, sizes, patch.object(teacher_module, "ROUNDS", 0))
     row("teacher, no face value", teacher, sizes, distrustful())
-    row("teacher, no counted order", teacher, sizes, patch.object(order, "UNSEEN_CHANGE", 1e3))
+    row("teacher, no counted order", teacher, sizes, patch.object(fitting, "UNSEEN_CHANGE", 1e3))
     row("teacher, no biLSTM", teacher, sizes, settings=untrained(PARAMS.teacher))
     # The LSTM takes most of the time and adds little, so the student's other rows go without it.
     linear = untrained(PARAMS.student)

@@ -16,8 +16,8 @@ from pathlib import Path
 from footage import FFMPEG, RATE, clips, footage
 from timing import report, seconds
 
-from surgphase.params import make_params
-from surgphase.video.child import sample_in_child
+from surgphase.config.params import make_params
+from surgphase.video.decode.child import sample_in_child
 from surgphase.video.recording import Recording
 
 SETTINGS = make_params(video={"fps": 1, "size": 224}).video

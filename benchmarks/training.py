@@ -18,10 +18,10 @@ import torch
 from baselines import DEVICE
 from timing import measure, race, report, seconds, verdict
 
-from surgphase.models.temporal import TemporalModel
-from surgphase.params import make_params
-from surgphase.pipeline.features import read_features, write_features
-from surgphase.scaffold import preset_settings
+from surgphase.admin.scaffold import preset_settings
+from surgphase.cache.features import read_features, write_features
+from surgphase.config.params import make_params
+from surgphase.models.registry import create_model
 from surgphase.training.examples import Example, folds
 from surgphase.training.optimiser import Optimiser
 from surgphase.training.teacher import Videos, train_teacher
@@ -64,11 +64,11 @@ def default_recipe(videos):
     views = [Videos(annotated, [])] * (1 + len(folds(annotated, PARAMS.sample.folds)))
     with contextlib.redirect_stderr(io.StringIO()):
         teacher, _ = train_teacher(views, PHASES, PARAMS.teacher, 0)
-        lessons = annotated + [
+        datasets = annotated + [
             each._replace(labels=torch.from_numpy(teacher.label(each.features()).phases))
             for each in videos[len(annotated) :]
         ]
-        train_temporal("cnn-lstm", lessons, [], PHASES, PARAMS.student, 0)
+        train_temporal("cnn-lstm", datasets, [], PHASES, PARAMS.student, 0)
 
 
 def baseline_step(width, settings, causal=False):
@@ -80,11 +80,11 @@ def teacher_step():
     features = torch.randn(2280, 2048, device=DEVICE)
     labels = torch.arange(2280, device=DEVICE) * PHASES // 2280
     settings = PAPER.teacher
-    model = TemporalModel("cnn-bilstm-crf", 2048, PHASES, settings.hidden, settings.dropout, False)
+    model = create_model("cnn-bilstm-crf", 2048, PHASES, settings.hidden, settings.dropout, False)
     optimiser = Optimiser([{"params": list(model.to(DEVICE).parameters())}], settings, 1000)
     times = race(
         partial(baseline_step(2048, settings), features, labels),
-        lambda: optimiser.step([model.loss(model.evidence(features), labels)]),
+        lambda: optimiser.step([model.loss(model.emissions(features), labels)]),
         15,
     )
     return report("a step of the paper's teacher, 2,280 samples of 2,048 features", *times, 3)
@@ -94,10 +94,10 @@ def whole_training(folder, count):
     """The baseline's time is that of its second epoch, times the paper's number of epochs."""
     videos, slow = archive(folder, count, ANNOTATED), 0.0
     loaded = [(each.features().to(DEVICE), each.labels.to(DEVICE)) for each in videos]
-    for settings, lessons in [(PAPER.teacher, loaded[:ANNOTATED]), (PAPER.student, loaded)]:
+    for settings, datasets in [(PAPER.teacher, loaded[:ANNOTATED]), (PAPER.student, loaded)]:
         step = baseline_step(WIDTH, settings, causal=settings is PAPER.student)
         for _ in range(2):
-            epoch = sum(seconds(partial(step, *lesson)) for lesson in lessons)
+            epoch = sum(seconds(partial(step, *lesson)) for lesson in datasets)
         slow += settings.epochs * epoch
     fast = seconds(lambda: default_recipe(videos))
     work = f"a teacher on {ANNOTATED} videos and a student on {count}"

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import surgphase
-from surgphase.synthetic.archive import write_archive
+from surgphase.admin.synthetic import write_archive
 
 SECONDS = 240
 FOREIGN = {

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import torch
 
-from surgphase.bundle import write_bundle
-from surgphase.cnn import CNN, Architecture
-from surgphase.models.backbone import create_network
-from surgphase.models.temporal import TemporalModel
-from surgphase.params import make_params
+from surgphase.config.params import make_params
+from surgphase.inference.bundle import write_bundle
+from surgphase.models.backbone.cnn import CNN, Architecture
+from surgphase.models.backbone.network import create_network
+from surgphase.models.registry import create_model
+from surgphase.models.weights import write_model
 from surgphase.training.arst import _untrained
 from surgphase.training.examples import Example
 from surgphase.training.teacher import Videos, train_teacher
-from surgphase.weights import write_model
 
 
 def untrained_bundle(folder: Path) -> Path:
@@ -26,7 +26,7 @@ def untrained_bundle(folder: Path) -> Path:
     noise = Example(torch.randn(300 * phases, features).clone, torch.arange(300 * phases) // 300)
     models = {
         "teacher": train_teacher([Videos([noise], [])], phases, params.teacher, 0)[0],
-        "student": TemporalModel(
+        "student": create_model(
             student.model, features, phases, student.hidden, student.dropout, student.priors
         ),
         "arst": _untrained(features, phases, params.arst),

@@ -8,8 +8,8 @@ import httpx
 import typer
 
 from flows.connection import any_server, lasting_server
+from surgphase.config.params import read_params
 from surgphase.errors import plain_errors
-from surgphase.params import read_params
 
 app = typer.Typer(
     help="Run the pipeline under Prefect.",

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from flows import places
-from surgphase import workspace
-from surgphase.archive import settled
-from surgphase.archive.settings import IntakeSettings
-from surgphase.files import write_text
-from surgphase.video.discover import find_recordings
+from surgphase.archive import availability
+from surgphase.config.sections import IntakeSettings
+from surgphase.core import workspace
+from surgphase.core.files import write_text
+from surgphase.video.discovery import find_recordings
 
 SEEN = places.RUNS / "seen.json"  # path: [stamp, when it was first seen with that stamp]
 ADMITTED = places.RUNS / "admitted.json"  # path: stamp, for the run in progress
@@ -36,7 +36,7 @@ def look(settle_seconds: float) -> Look:
     paths = [each.parts[0] for each in recordings] + [Path(each.file) for each in problems]
     seen: dict[str, Any] = {}
     for path in paths:
-        stamp, now = settled.stamp(path), time.time()
+        stamp, now = availability.stamp(path), time.time()
         old, since = before.get(str(path), (None, now))
         seen[str(path)] = [stamp, min(since, now) if stamp == old else now]
     if seen != before:
@@ -66,7 +66,7 @@ def admit(settings: IntakeSettings, say: Callable[[str], object]) -> dict[str, s
         time.sleep(min(settings.poll_seconds, settings.settle_seconds / 2))
         found = look(settings.settle_seconds)
     write_text(ADMITTED, json.dumps(found.settled))
-    return {settled.VARIABLE: str(ADMITTED.resolve())}
+    return {availability.VARIABLE: str(ADMITTED.resolve())}
 
 
 def mark_labelled() -> None:

@@ -18,8 +18,8 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from surgphase import workspace
-from surgphase.tables import read_rows
+from surgphase.core import workspace
+from surgphase.core.tables import read_rows
 
 MOST_PROBLEMS = 1000
 PROGRESS_SECONDS = 2

@@ -11,8 +11,8 @@ from contextlib import ExitStack, contextmanager
 from filelock import FileLock, Timeout
 
 from flows import places
+from surgphase.core.files import atomic, write_text
 from surgphase.errors import UserError
-from surgphase.files import atomic, write_text
 
 LOOPBACK = "127.0.0.1"
 STOP_SECONDS = 20

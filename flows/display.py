@@ -12,7 +12,8 @@ from prefect.states import Completed, Failed
 from flows.artifacts import ProgressBar, publish_problems, publish_scores
 from flows.plan import Plan
 from flows.transcript import Transcript
-from surgphase import run_log, workspace
+from surgphase.core import progress as run_log
+from surgphase.core import workspace
 
 _DRAWN_BAR = re.compile(r" [━╸╺]+ +\d+% [-:\d]+$")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from surgphase.workspace import WORK
+from surgphase.core.workspace import WORK
 
 HOME = WORK / "prefect"  # Only its owner can open it.
 PASSWORD = HOME / "password"

@@ -14,7 +14,7 @@ import psutil
 
 from flows import places
 from flows.transcript import tail
-from surgphase import run_log
+from surgphase.core import progress
 
 STOP_SECONDS = 10
 
@@ -36,7 +36,7 @@ def started(name: str, arguments: Sequence[str], settings: Mapping[str, str]) ->
     log = places.RUNS.resolve() / f"{uuid.uuid4().hex}.log"
     # The stages call `python`, which must be this one even if its environment is not activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    environment = {"PATH": path, "PYTHONUNBUFFERED": "1", run_log.VARIABLE: str(log), **settings}
+    environment = {"PATH": path, "PYTHONUNBUFFERED": "1", progress.VARIABLE: str(log), **settings}
     log.touch(0o600)
     with log.open("ab") as output:
         process = subprocess.Popen(

@@ -20,9 +20,9 @@ from flows.display import relay, show
 from flows.plan import read_plan
 from flows.processes import started, wait_for_end
 from flows.transcript import news_in
+from surgphase.admin.recovery import recover
+from surgphase.config.params import read_params
 from surgphase.errors import UserError
-from surgphase.params import read_params
-from surgphase.pipeline.recovery import recover
 
 LABELLING_STAGE = "pseudo_label"
 STUDY = ("-c", "from surgphase.cli.main import main; main()", "study")

@@ -18,10 +18,10 @@ from tzlocal import get_localzone_name
 
 from flows import arrivals, places
 from flows.runs import intake, pipeline, study
-from surgphase import workspace
-from surgphase.archive.settings import IntakeSettings
+from surgphase.config.sections import IntakeSettings
+from surgphase.core import workspace
+from surgphase.core.hashing import digest
 from surgphase.errors import UserError
-from surgphase.pipeline.fingerprint import digest
 
 logger = get_logger("intake")
 

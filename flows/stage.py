@@ -15,7 +15,7 @@ from typing import Any, TextIO
 import psutil
 
 from flows import places
-from surgphase.run_log import VARIABLE, append
+from surgphase.core.progress import VARIABLE, append
 
 
 class Tee:

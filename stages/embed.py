@@ -1,12 +1,11 @@
 """Compute every video's features, and the mini-set's as each fold's CNN sees them."""
 
-from surgphase import workspace
-from surgphase.cnn import CNN
+from surgphase.cache import store
+from surgphase.cache.features import embed, feature_paths, link_features
+from surgphase.config.params import read_params
+from surgphase.core import workspace
 from surgphase.errors import plain_errors
-from surgphase.params import read_params
-from surgphase.pipeline import cache
-from surgphase.pipeline.embedding import embed, feature_paths
-from surgphase.pipeline.features import link_features
+from surgphase.models.backbone.cnn import CNN
 from surgphase.pipeline.manifests import DECODED, MINISET
 
 
@@ -14,7 +13,7 @@ from surgphase.pipeline.manifests import DECODED, MINISET
 def main() -> None:
     params, cnn = read_params(), CNN.read(workspace.CNN)
     miniset, entries = MINISET.read(), DECODED.read()
-    cache.supersede("features", feature_paths(cnn, miniset.train[0]))
+    store.supersede("features", feature_paths(cnn, miniset.train[0]))
     views = embed(cnn, [*miniset.train, *miniset.val], params.video, params.cluster)
     paths = embed(cnn.only(0), [entry.operation for entry in entries], params.video, params.cluster)
 

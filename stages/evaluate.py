@@ -2,24 +2,22 @@
 
 import json
 
-from surgphase import workspace
-from surgphase.bundle import Bundle, Using
+from surgphase.cache.features import embed, read_features
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.files import write_text
+from surgphase.core.timeline import Timeline, timeline_csv
 from surgphase.errors import plain_errors
-from surgphase.evaluation import caption, evaluate, table_texts
-from surgphase.files import write_text
-from surgphase.labels.timeline import Timeline
-from surgphase.labels.write import timeline_csv
-from surgphase.models.refiner import Refiner
+from surgphase.evaluation.metrics import caption, evaluate, table_texts
+from surgphase.evaluation.plots import draw_plots
+from surgphase.inference.bundle import Bundle, Using
+from surgphase.models.arst.stream import Refiner
+from surgphase.models.registry import create_model
 from surgphase.models.temporal import TemporalModel
-from surgphase.params import read_params
-from surgphase.pipeline.embedding import embed
-from surgphase.pipeline.evaluated import ALONE, EVALUATED, Evaluated
-from surgphase.pipeline.features import read_features
-from surgphase.pipeline.labelling import as_timeline, manual_part
-from surgphase.pipeline.manifests import HELD_OUT
-from surgphase.pipeline.results import publish
-from surgphase.plots import draw_plots
-from surgphase.weights import read_model
+from surgphase.models.weights import read_model
+from surgphase.pipeline.manifests import ALONE, EVALUATED, HELD_OUT, Evaluated
+from surgphase.pipeline.publishing import publish
+from surgphase.pipeline.timelines import as_timeline, manual_part
 
 NO_TEST = (
     "There are no annotated test videos, so there are no test scores. To get them, give some "
@@ -46,7 +44,7 @@ def main() -> None:
     for using in bundle.models:
         model = bundle.temporal(using)
         predicted[using] = predict(model, using, cnn=using)
-        if using == "arst":
+        if isinstance(model, Refiner):
             delays[using] = round(model.stream().delay / params.video.fps, 2)
     texts = {
         f"{using}/{name}.csv": timeline_csv(timeline, source=False)
@@ -60,9 +58,7 @@ def main() -> None:
     results = {m: evaluate(truth, predicted[m], params.phases) for m in predicted if truth}
     draw_plots(workspace.PLOTS, results, params.phases, delays)
     if truth and workspace.STUDENT_ALONE.exists():
-        alone = predict(
-            read_model(workspace.STUDENT_ALONE, TemporalModel), "student", cnn="teacher"
-        )
+        alone = predict(read_model(workspace.STUDENT_ALONE, create_model), "student", cnn="teacher")
         results[ALONE] = evaluate(truth, alone, params.phases)
     publish(workspace.SCORES, table_texts(results) or {NOTE: f"{NO_TEST}\n"})
     scores = {model: result.scored() for model, result in results.items()}

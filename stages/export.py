@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from surgphase import workspace
-from surgphase.bundle import Using, write_bundle
-from surgphase.cnn import CNN
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.files import scratch
 from surgphase.errors import plain_errors
-from surgphase.files import scratch
-from surgphase.params import read_params
+from surgphase.inference.bundle import Using, write_bundle
+from surgphase.models.backbone.cnn import CNN
 
 
 @plain_errors()

@@ -2,20 +2,20 @@
 
 from dataclasses import replace
 
-from surgphase import workspace
+from surgphase.archive.operations import FOUND, Entry, Operation
+from surgphase.cache.pictures import decode_all
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.progress import progress
 from surgphase.errors import Problem, UserError, plain_errors
-from surgphase.params import read_params
 from surgphase.pipeline import manifests
-from surgphase.pipeline.manifests import Entry, Operation
-from surgphase.pipeline.pictures import decode_all
-from surgphase.pipeline.problems import report_problems
-from surgphase.pipeline.usable import labels_a_sample, require_labelled_sample
-from surgphase.progress import progress
+from surgphase.pipeline.publishing import report_problems
+from surgphase.pipeline.timelines import labels_a_sample, require_labelled_sample
 
 
 @plain_errors()
 def main() -> None:
-    params, found, chosen = read_params(), manifests.FOUND.read(), manifests.CHOSEN.read()
+    params, found, chosen = read_params(), FOUND.read(), manifests.CHOSEN.read()
     outcomes = decode_all(found, params.video, params.cluster)
     results = list(progress(outcomes, "Sampling videos", len(found)))
     decoded = {each.operation.id: each for each in results if isinstance(each, Entry)}

@@ -1,13 +1,12 @@
 """Fine-tune the CNN on the mini-set: its first top on all of it, and one more for each fold."""
 
-from surgphase import workspace
+from surgphase.config.params import read_params
+from surgphase.core import workspace
 from surgphase.errors import plain_errors
-from surgphase.params import read_params
-from surgphase.pipeline.labelling import scorable
-from surgphase.pipeline.learning import curves_kept
+from surgphase.pipeline.datasets import tune_cnn
+from surgphase.pipeline.journal import curves_kept, resumable
 from surgphase.pipeline.manifests import MINISET
-from surgphase.pipeline.resuming import resumable
-from surgphase.pipeline.tuning import tune_cnn
+from surgphase.pipeline.timelines import scorable
 from surgphase.training.examples import folds
 
 

@@ -2,36 +2,34 @@
 
 from dataclasses import replace
 
-from surgphase import workspace
+from surgphase.cache.features import features_in
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.progress import progress
+from surgphase.core.timeline import timeline_csv
 from surgphase.errors import plain_errors
-from surgphase.labels.write import timeline_csv
-from surgphase.params import read_params
-from surgphase.pipeline.features import features_in
-from surgphase.pipeline.guesses import Teacher
-from surgphase.pipeline.labelled import LABELLED
-from surgphase.pipeline.manifests import COMPLETED, DECODED, MINISET
-from surgphase.pipeline.problems import report_unfamiliar
-from surgphase.pipeline.results import publish
-from surgphase.progress import progress
+from surgphase.pipeline.manifests import COMPLETED, DECODED, LABELLED, MINISET
+from surgphase.pipeline.pseudo_labels import Labeller
+from surgphase.pipeline.publishing import publish, report_unfamiliar
 
 
 @plain_errors()
 def main() -> None:
     params = read_params()
-    teacher = Teacher(workspace.TEACHER, params)
+    teacher = Labeller(workspace.TEACHER, params)
     in_miniset = {each.id for each in MINISET.read().train}
 
-    lessons, labelled = [], []
+    datasets, labelled = [], []
     for entry in progress(DECODED.read(), "Labelling videos"):
         operation, features = entry.operation, features_in(workspace.FEATURES, entry.name)
         labelled.append(video := teacher.label(entry, features))
         if operation.split != "train" or video.unfamiliar:
             continue
         if operation.timeline and operation.id not in in_miniset:
-            lessons.append(teacher.unaided(operation, features))
+            datasets.append(teacher.unaided(operation, features))
         else:
-            lessons.append(replace(operation, timeline=video.timeline))
-    COMPLETED.write(sorted(lessons, key=lambda each: each.id))
+            datasets.append(replace(operation, timeline=video.timeline))
+    COMPLETED.write(sorted(datasets, key=lambda each: each.id))
     LABELLED.write(labelled)
     texts = {f"{v.entry.name}.csv": timeline_csv(v.timeline, source=True) for v in labelled}
     publish(workspace.LABELS, texts)

@@ -1,9 +1,9 @@
 """Train ARST on manual and pseudo-labels, if `arst.enabled` is set."""
 
-from surgphase import workspace
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.files import write_text
 from surgphase.errors import plain_errors
-from surgphase.files import write_text
-from surgphase.params import read_params
 
 
 @plain_errors()
@@ -14,11 +14,10 @@ def main() -> None:
         return
 
     # These import torch, which takes seconds.
-    from surgphase.pipeline.learning import curves_kept
-    from surgphase.pipeline.resuming import resumable
-    from surgphase.pipeline.schooling import student_examples
+    from surgphase.models.weights import write_model
+    from surgphase.pipeline.datasets import student_examples
+    from surgphase.pipeline.journal import curves_kept, resumable
     from surgphase.training.arst import too_short, train_arst
-    from surgphase.weights import write_model
 
     examples, validation = student_examples(params)
     with resumable("refine", params), curves_kept("refine", "extractor", "arst"):

@@ -1,10 +1,10 @@
 """Write the page for people, and the table of all segments."""
 
-from surgphase import workspace
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.files import write_text
 from surgphase.errors import plain_errors
-from surgphase.files import write_text
-from surgphase.params import read_params
-from surgphase.pipeline.labelled import LABELLED
+from surgphase.pipeline.manifests import LABELLED
 from surgphase.report.findings import gather
 from surgphase.report.page import page
 from surgphase.report.segments import write_segments

@@ -1,11 +1,11 @@
 """Choose the mini-set: the annotated videos that the teacher learns from."""
 
-from surgphase import workspace
 from surgphase.archive.minisets import choose_miniset
+from surgphase.config.params import read_params
+from surgphase.core import workspace
 from surgphase.errors import UserError, plain_errors
-from surgphase.params import read_params
-from surgphase.pipeline.labelling import manual_part
 from surgphase.pipeline.manifests import ANNOTATED, CHOSEN, MiniSet
+from surgphase.pipeline.timelines import manual_part
 
 
 @plain_errors()

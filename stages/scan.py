@@ -2,19 +2,19 @@
 
 from pathlib import Path
 
-from surgphase import workspace
 from surgphase.archive.identity import part_id
+from surgphase.archive.inventory import take_inventory
 from surgphase.archive.minisets import annotate_first
-from surgphase.archive.stock import take_stock
+from surgphase.archive.operations import FOUND, Entry, Operation
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.files import remove_abandoned, write_text
+from surgphase.core.hashing import digest, script_hash
 from surgphase.errors import plain_errors
-from surgphase.files import remove_abandoned, write_text
-from surgphase.params import read_params
 from surgphase.pipeline import manifests
-from surgphase.pipeline.carrying import carry_over
-from surgphase.pipeline.fingerprint import digest, script_hash
-from surgphase.pipeline.manifests import Annotated, Entry, Operation
-from surgphase.pipeline.problems import report_problems
-from surgphase.pipeline.retries import retries
+from surgphase.pipeline.manifests import Annotated
+from surgphase.pipeline.publishing import report_problems
+from surgphase.pipeline.retries import carry_over, retries
 
 
 @plain_errors()
@@ -22,7 +22,7 @@ def main() -> None:
     params = read_params()
     remove_abandoned(workspace.WORK)
     remove_abandoned(workspace.OUTPUTS)
-    found, ids = take_stock(params)
+    found, ids = take_inventory(params)
     entries = [
         Entry(
             v.name, v.recording.parts, Operation(ids[v.name], v.facts.duration, v.split, v.timeline)
@@ -36,7 +36,7 @@ def main() -> None:
     if not any(each.split == "train" for each in annotated):
         pool = {e.name: e.operation.duration for e in entries if e.operation.split == "train"}
         first = annotate_first(pool, params.seed) if pool else []
-    manifests.FOUND.write(entries)
+    FOUND.write(entries)
     manifests.RETRIES.write(retries(entries, params.video))
     manifests.ANNOTATED.write(Annotated(annotated, found.blocking, first))
     manifests.SCAN_PROBLEMS.write([*found.blocking, *found.problems, *copies])

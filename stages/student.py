@@ -1,17 +1,19 @@
 """Train the student on manual and pseudo-labels, and for comparison on the manual ones alone."""
 
-from surgphase import workspace
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.files import write_text
 from surgphase.errors import plain_errors
-from surgphase.files import write_text
-from surgphase.params import read_params
-from surgphase.pipeline.evaluated import ALONE
-from surgphase.pipeline.learning import curves_kept
-from surgphase.pipeline.manifests import COMPLETED, MINISET
-from surgphase.pipeline.resuming import resumable
-from surgphase.pipeline.schooling import labelled_samples, miniset_examples, student_examples
-from surgphase.pipeline.tuning import tune_cnn
+from surgphase.models.weights import write_model
+from surgphase.pipeline.datasets import (
+    labelled_samples,
+    miniset_examples,
+    student_examples,
+    tune_cnn,
+)
+from surgphase.pipeline.journal import curves_kept, resumable
+from surgphase.pipeline.manifests import ALONE, COMPLETED, MINISET
 from surgphase.training.temporal import train_temporal
-from surgphase.weights import write_model
 
 
 @plain_errors()
@@ -27,10 +29,10 @@ def main() -> None:
         else:
             write_text(workspace.STUDENT_CNN.with_name("shared"), "It uses the teacher's CNN.\n")
         taught, alone = student_examples(params), miniset_examples(params)
-        lessons = {workspace.STUDENT: taught}
+        datasets = {workspace.STUDENT: taught}
         if labelled_samples(taught[0]) > labelled_samples(alone[0]):
-            lessons[workspace.STUDENT_ALONE] = alone
-        for path, (examples, val) in lessons.items():
+            datasets[workspace.STUDENT_ALONE] = alone
+        for path, (examples, val) in datasets.items():
             model = train_temporal(settings.model, examples, val, phases, settings, params.seed)
             write_model(path, model)
 

@@ -3,20 +3,20 @@
 import json
 from dataclasses import replace
 
-from surgphase import workspace
+from surgphase.archive.operations import Operation
+from surgphase.cache.features import features_in
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.core.files import write_text
 from surgphase.errors import plain_errors
-from surgphase.evaluation import evaluate
-from surgphase.files import write_text
-from surgphase.params import read_params
-from surgphase.pipeline.evaluated import CROSS_VALIDATED
-from surgphase.pipeline.features import example, features_in
-from surgphase.pipeline.labelling import as_timeline, manual_part, scorable
-from surgphase.pipeline.learning import curves_kept
-from surgphase.pipeline.manifests import MINISET, Operation
-from surgphase.pipeline.resuming import resumable
+from surgphase.evaluation.metrics import evaluate
+from surgphase.models.weights import write_model
+from surgphase.pipeline.datasets import example
+from surgphase.pipeline.journal import curves_kept, resumable
+from surgphase.pipeline.manifests import CROSS_VALIDATED, MINISET
+from surgphase.pipeline.timelines import as_timeline, manual_part, scorable
 from surgphase.training.examples import Example, folds
 from surgphase.training.teacher import Videos, train_teacher
-from surgphase.weights import write_model
 
 
 @plain_errors()
@@ -45,8 +45,8 @@ def main() -> None:
         print(f"No annotation shows {', '.join(missing)}, so no video will get that label.")
 
     predicted = {
-        manual[i].id: as_timeline(guess, manual[i], params, "teacher")
-        for i, guess in unseen.items()
+        manual[i].id: as_timeline(prediction, manual[i], params, "teacher")
+        for i, prediction in unseen.items()
     }
     truth = {manual[i].id: manual_part(manual[i]) for i in unseen}
     estimate: dict[str, object] = {}

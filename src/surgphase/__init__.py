@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from surgphase.models.crf import CRF
-    from surgphase.predictor import load
+    from surgphase.inference.predictor import load
+    from surgphase.models.crf.layer import CRF
 
 __all__ = ["CRF", "load"]
 
-_HOMES = {"CRF": "surgphase.models.crf", "load": "surgphase.predictor"}
+_HOMES = {"CRF": "surgphase.models.crf.layer", "load": "surgphase.inference.predictor"}
 
 
 def __getattr__(name: str) -> object:

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
+from surgphase.admin.synthetic import write_archive
 from surgphase.cli.main import app
-from surgphase.synthetic.archive import write_archive
 
 
 @pytest.fixture(autouse=True)

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from surgphase import scaffold
-from surgphase.cli.demo import demo
+from surgphase.admin import scaffold, synthetic
+from surgphase.cli.admin import demo
 from surgphase.errors import UserError
-from surgphase.synthetic import archive
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +18,7 @@ def pipeline(monkeypatch):
     }
     monkeypatch.setattr(scaffold, "_pipeline_files", files.copy)
     monkeypatch.setattr(
-        archive, "write_archive", partial(archive.write_archive, seconds=7, height=48)
+        synthetic, "write_archive", partial(synthetic.write_archive, seconds=7, height=48)
     )
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     return files

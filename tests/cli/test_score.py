@@ -5,9 +5,8 @@ from annotating import a_row_a_frame, plain, save
 from typer.testing import CliRunner
 
 from surgphase.cli.main import app
+from surgphase.core.timeline import Segment, Timeline, timeline_csv
 from surgphase.errors import UserError
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.labels.write import timeline_csv
 
 TRUTH = plain([(0, 4, "Open"), (4, 10, "Close")])
 GUESS = [("open", 50), ("close", 200)]  # Right for 8 of 10 seconds, at 25 frames a second.

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from flows import arrivals
-from surgphase.archive import settled
-from surgphase.archive.survey import survey
+from surgphase.admin.synthetic import write_archive
+from surgphase.archive import availability
+from surgphase.archive.inventory import inspect_data
+from surgphase.config.params import make_params
 from surgphase.errors import Problem, UserError
-from surgphase.params import make_params
-from surgphase.synthetic.archive import write_archive
 
 SETTLE = 100
 SETTINGS = make_params(intake={"settle_seconds": SETTLE, "poll_seconds": 10}).intake
@@ -106,9 +106,11 @@ def test_the_scan_sets_aside_only_what_has_not_settled(clock, monkeypatch):
     for name, value in arrivals.admit(SETTINGS, print).items():
         monkeypatch.setenv(name, value)
     Path("late").rename(late)
-    found = survey(params)
+    found = inspect_data(params)
 
     assert [video.name for video in found.videos] == ["renamed", kept.stem]
     assert found.blocking == []
-    waiting = {Problem(path.as_posix(), settled.GROWING) for path in (annotated, held_out, late)}
+    waiting = {
+        Problem(path.as_posix(), availability.GROWING) for path in (annotated, held_out, late)
+    }
     assert waiting <= set(found.problems)

@@ -5,8 +5,8 @@ from dvc.repo import Repo
 from stand_in import make_stand_in, run
 
 from flows.plan import outdated, plan_of_command, read_plan
-from surgphase import workspace
-from surgphase.scaffold import create_workspace
+from surgphase.admin.scaffold import create_workspace
+from surgphase.core import workspace
 
 
 def test_every_stage_is_shown_and_locks_out_a_second_run(tmp_path, monkeypatch):

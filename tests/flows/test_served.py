@@ -26,7 +26,7 @@ from stand_in import (
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from surgphase.params_text import with_settings
+from surgphase.config.editing import with_settings
 
 RETRAIN = "0 3 29 2 *"
 

@@ -4,8 +4,8 @@ import pytest
 
 from flows import transcript
 from flows.transcript import Transcript, tail
-from surgphase import run_log
-from surgphase.progress import progress
+from surgphase.core import progress as run_log
+from surgphase.core.progress import progress
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -9,7 +9,7 @@ import surgphase
 
 SOURCES = Path(surgphase.__file__).parent.rglob("*.py")
 COMPILING = [path for path in SOURCES if any(w in path.read_text() for w in ("njit(", "compiled("))]
-DOUBLE = "from surgphase.models.compiled import compiled\n@compiled()\ndef double(x): return 2 * x"
+DOUBLE = "from surgphase.models.runtime import compiled\n@compiled()\ndef double(x): return 2 * x"
 
 
 @pytest.fixture

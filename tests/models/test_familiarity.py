@@ -55,7 +55,7 @@ def test_strangeness_is_a_mahalanobis_distance():
     covariance = np.cov(known.T, bias=True)
     inverse = np.linalg.inv(covariance / covariance.diagonal().mean() + np.eye(96))
     expected = cdist(new, known.mean(0)[None], "mahalanobis", VI=inverse)[:, 0] ** 2
-    distances = familiarity.strangeness(torch.from_numpy(new)) * familiarity.limit
+    distances = familiarity.distance(torch.from_numpy(new)) * familiarity.limit
     np.testing.assert_allclose(distances, expected, rtol=1e-3)
 
 

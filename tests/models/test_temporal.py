@@ -5,9 +5,9 @@ import pytest
 import torch
 from operations import Procedure
 
-from surgphase.models.centring import WHITENING, Centring
-from surgphase.models.order import CHAIN, ForwardFilter, Order
-from surgphase.training.order import count_order
+from surgphase.models.priors import CHAIN, ForwardFilter, TransitionPrior
+from surgphase.models.probe import WHITENING, Centring
+from surgphase.training.probe import count_prior
 
 
 @pytest.fixture(scope="module", params=[True, False])
@@ -45,16 +45,16 @@ def test_unseen_time_moves_the_student_on():
 
 
 def test_the_filter_matches_a_sum_over_every_path():
-    order = Order(2)
-    count_order(order, [np.array([0] * 5 + [1] * 7 + [0] * 6)])
-    evidence = torch.randn(5, 2, generator=torch.Generator().manual_seed(0))
+    order = TransitionPrior(2)
+    count_prior(order, [np.array([0] * 5 + [1] * 7 + [0] * 6)])
+    emissions = torch.randn(5, 2, generator=torch.Generator().manual_seed(0))
     moves, expected = order.transitions(CHAIN).numpy(), np.zeros(2)
     for path in itertools.product(range(2 * CHAIN), repeat=5):
         phases = np.array(path) // CHAIN
         prior = (path[0] % CHAIN == 0) * order.first.numpy()[phases[0]]
-        likelihood = np.exp(evidence.numpy()[range(5), phases].sum())
+        likelihood = np.exp(emissions.numpy()[range(5), phases].sum())
         expected[phases[-1]] += prior * moves[path[:-1], path[1:]].prod() * likelihood
-    np.testing.assert_allclose(ForwardFilter(order)(evidence)[-1], expected / expected.sum(), 1e-5)
+    np.testing.assert_allclose(ForwardFilter(order)(emissions)[-1], expected / expected.sum(), 1e-5)
 
 
 @pytest.mark.parametrize("samples", [6, 40])

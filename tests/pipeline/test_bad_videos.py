@@ -9,17 +9,18 @@ import pytest
 from sabotage import add_video, environment
 from workspaces import ENVIRONMENT, repro
 
-from surgphase.archive import copies, identity, stock
-from surgphase.archive import survey as survey_module
-from surgphase.archive.stock import take_stock
+from surgphase.archive import copies, identity, inventory
+from surgphase.archive import inventory as survey_module
+from surgphase.archive.inventory import take_inventory
+from surgphase.archive.operations import Entry, Operation
+from surgphase.cache import pictures, store
+from surgphase.cache.pictures import decode_all
+from surgphase.config.params import make_params
+from surgphase.core.timeline import Segment, Timeline
 from surgphase.errors import Problem
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.params import make_params
-from surgphase.pipeline import cache, frames
-from surgphase.pipeline.manifests import UNDECODABLE, Entry, Operation
-from surgphase.pipeline.pictures import decode_all
+from surgphase.pipeline.manifests import UNDECODABLE
 from surgphase.pipeline.retries import retries
-from surgphase.video import child
+from surgphase.video.decode import child
 from surgphase.video.recording import VideoError
 
 PARAMS = make_params(video={"size": 32})
@@ -33,7 +34,7 @@ def videos(tmp_path, monkeypatch):
 
 
 def scan():
-    found, ids = take_stock(PARAMS)
+    found, ids = take_inventory(PARAMS)
     return [
         Entry(v.name, v.recording.parts, Operation(ids[v.name], v.facts.duration, v.split, None))
         for v in found.videos
@@ -65,7 +66,7 @@ def test_a_video_that_crashes_or_hangs_the_probe_is_set_aside(videos, monkeypatc
     for name, value in environment(crash_on=r"a\.mp4", hang_on=r"b\.mp4").items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(survey_module, "READERS", 1)
-    found, ids = take_stock(make_params(video={"stall_seconds": 6}))
+    found, ids = take_inventory(make_params(video={"stall_seconds": 6}))
     child._stop_idle()
     assert list(ids) == ["c"]
     assert [str(each).partition(" the decoder")[0] for each in found.problems] == [
@@ -82,15 +83,17 @@ def test_a_video_may_be_moved_at_any_step_of_the_scan(videos, monkeypatch, modul
     shutil.copy(videos["b"], "data/videos/b copy.mp4")
     monkeypatch.setattr(identity, "READERS", 1)
     before_first_call(monkeypatch, module, step, lambda: videos["b"].rename("data/videos/d.mp4"))
-    found, ids = take_stock(PARAMS)
+    found, ids = take_inventory(PARAMS)
     assert list(ids) == ["a", "c", "d"]
     assert [each.file for each in found.problems] == ["data/videos/b copy.mp4"]
 
 
 def test_a_copy_that_is_finished_during_the_scan_does_not_cross_a_split(videos, monkeypatch):
     Path("data/videos.csv").write_text("video,split\na,test")
-    before_first_call(monkeypatch, stock, "part_ids", lambda: shutil.copy(videos["a"], videos["b"]))
-    assert list(take_stock(PARAMS)[1]) == ["a", "c"]
+    before_first_call(
+        monkeypatch, inventory, "part_ids", lambda: shutil.copy(videos["a"], videos["b"])
+    )
+    assert list(take_inventory(PARAMS)[1]) == ["a", "c"]
 
 
 def test_a_video_that_changes_after_the_scan_leaves_no_pictures_under_its_old_id(videos):
@@ -99,7 +102,7 @@ def test_a_video_that_changes_after_the_scan_leaves_no_pictures_under_its_old_id
     videos["b"].unlink()
     changed, gone = decode(entries)
     assert "a.mp4: changed while" in changed and "b.mp4: cannot be read" in gone
-    assert [path.parent.name for path in cache.VIDEOS.glob("*/*")] == [entries[2].operation.id]
+    assert [path.parent.name for path in store.VIDEOS.glob("*/*")] == [entries[2].operation.id]
     assert decode(scan()) == []
 
 
@@ -115,7 +118,7 @@ def test_a_failure_is_tried_again_when_it_may_have_passed(videos, monkeypatch, p
         raise VideoError(recording.parts[0], "failed", passing)
 
     with monkeypatch.context() as patch:
-        patch.setattr(frames, "sample_in_child", fail)
+        patch.setattr(pictures, "sample_in_child", fail)
         last = None
         for minutes, expected in zip([0, 0, 0, 0, 11, 12, 1300, 1301], tried.split(), strict=True):
             patch.setattr(time, "time", lambda minutes=minutes: now + 60 * minutes)

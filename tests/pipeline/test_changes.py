@@ -8,12 +8,12 @@ import pytest
 from sabotage import add_video, contents, versions
 from workspaces import repro, run
 
+from surgphase.admin.purge import purge
+from surgphase.archive.operations import FOUND
+from surgphase.cache import store
+from surgphase.cache.features import link_features
+from surgphase.config.params import read_params
 from surgphase.errors import UserError
-from surgphase.params import read_params
-from surgphase.pipeline import cache
-from surgphase.pipeline.features import link_features
-from surgphase.pipeline.manifests import FOUND
-from surgphase.pipeline.purging import purge
 
 JPEG = b"\xff\xd8\xff\xe0\x00\x10JFIF"
 
@@ -160,12 +160,12 @@ def test_the_cache_keeps_what_is_in_use_and_what_was_before_it(tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
 
     def use(purpose, cnn):
-        entries = [cache.entry(video, "features.parquet", [cnn]) for video in ("a", "b")]
-        cache.supersede(purpose, entries[:1])
+        entries = [store.entry(video, "features.parquet", [cnn]) for video in ("a", "b")]
+        store.supersede(purpose, entries[:1])
         for path in entries:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(cnn)
-        return sorted(path.read_text() for path in cache.VIDEOS.glob("b/*"))
+        return sorted(path.read_text() for path in store.VIDEOS.glob("b/*"))
 
     use("student", "1")
     assert [use("teacher", cnn) for cnn in "122343"] == [

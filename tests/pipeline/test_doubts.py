@@ -5,21 +5,21 @@ import pytest
 import torch
 from operations import Procedure, accuracy, example
 
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.models.order import Order
-from surgphase.models.temporal import Opinion
-from surgphase.params import make_params
+from surgphase.archive.operations import Operation
+from surgphase.config.params import make_params
+from surgphase.core.timeline import Segment, Timeline
+from surgphase.models.priors import TransitionPrior
+from surgphase.models.teacher import Posterior
 from surgphase.pipeline.doubts import LONGEST, MOST, SHORTEST, find_doubts
-from surgphase.pipeline.manifests import Operation
-from surgphase.training.order import count_order
+from surgphase.training.probe import count_prior
 
 TEACHER = "cnn-bilstm-crf"
 
 
-def doubts_of(opinion, fps=1.0, timeline=None, order=None):
-    operation = Operation("id", (len(opinion.phases) - 0.5) / fps, "train", timeline)
+def doubts_of(posterior, fps=1.0, timeline=None, order=None):
+    operation = Operation("id", (len(posterior.phases) - 0.5) / fps, "train", timeline)
     params = make_params(phases=list("ABCDE"), video={"fps": fps})
-    return find_doubts(opinion, operation, order, params)
+    return find_doubts(posterior, operation, order, params)
 
 
 @pytest.mark.parametrize("fps", [0.25, 1, 3])
@@ -29,7 +29,7 @@ def test_stretches_can_be_watched_and_spare_the_annotation(seed, fps):
     confidence = 0.5 + 0.5 * np.sin(random.normal(size=samples).cumsum() / 10)
     phases = np.sort(random.integers(5, size=samples))
     known = Timeline((Segment(0, 100.1, "A"), Segment(900.3, 1500.7, "B", source="reviewed")))
-    doubts = doubts_of(Opinion(phases, confidence, (phases + 1) % 5, phases < 0), fps, known)
+    doubts = doubts_of(Posterior(phases, confidence, (phases + 1) % 5, phases < 0), fps, known)
     assert len(doubts) == MOST
     assert all(a.chance >= b.chance for a, b in pairwise(doubts))
     spans = sorted((each.start, each.end) for each in (*doubts, *known.segments))
@@ -42,9 +42,9 @@ def test_stretches_can_be_watched_and_spare_the_annotation(seed, fps):
 
 
 def test_one_sample_gives_one_stretch_and_a_whole_annotation_none():
-    opinion = Opinion(np.array([0]), np.array([1.0]), np.array([1]), np.array([False]))
-    assert [(each.start, each.end) for each in doubts_of(opinion)] == [(0, 0.5)]
-    assert doubts_of(opinion, timeline=Timeline((Segment(0, 0.5, "A"),))) == []
+    posterior = Posterior(np.array([0]), np.array([1.0]), np.array([1]), np.array([False]))
+    assert [(each.start, each.end) for each in doubts_of(posterior)] == [(0, 0.5)]
+    assert doubts_of(posterior, timeline=Timeline((Segment(0, 0.5, "A"),))) == []
 
 
 @pytest.mark.parametrize(
@@ -59,13 +59,15 @@ def test_one_sample_gives_one_stretch_and_a_whole_annotation_none():
         ([0, 1, 2], [100, 100, 100], 0, True, "the pictures are unlike"),
     ],
 )
-def test_reasons(visits, lengths, rival, strange, reason):
-    order, phases = Order(5), np.repeat(visits, lengths)
-    count_order(order, [np.repeat(range(5), 100)])
+def test_reasons(visits, lengths, rival, outlying, reason):
+    order, phases = TransitionPrior(5), np.repeat(visits, lengths)
+    count_prior(order, [np.repeat(range(5), 100)])
     confidence = np.ones(len(phases))
     confidence[100:120] = 0.3
-    opinion = Opinion(phases, confidence, np.full_like(phases, rival), (confidence < 1) & strange)
-    [doubt] = doubts_of(opinion, order=order)
+    posterior = Posterior(
+        phases, confidence, np.full_like(phases, rival), (confidence < 1) & outlying
+    )
+    [doubt] = doubts_of(posterior, order=order)
     assert (doubt.start, doubt.end, doubt.chance) == (100, 120, pytest.approx(0.7))
     assert doubt.reason.startswith(reason)
 
@@ -73,7 +75,7 @@ def test_reasons(visits, lengths, rival, strange, reason):
 def most_doubtful(model, video, share=0.2):
     """Which samples someone sees who watches that share of a video at 0.25 samples a second."""
     seen = torch.zeros(len(video.labels), dtype=torch.bool)
-    for each in doubts_of(model.opinion(video.features()), 0.25):
+    for each in doubts_of(model.posterior(video.features()), 0.25):
         first, left = round(each.start / 4), int(share * len(seen) - seen.sum())
         seen[first : min(int(np.ceil(each.end / 4)), first + left)] = True
     return seen
@@ -119,4 +121,4 @@ def test_one_short_stretch_a_video_does_no_harm(archive, what, count):
         snippets.append(only(video, video.labels == 2 if what == "a phase" else distance < 1))
     taught = train(*snippets)
     assert accuracy(taught, videos) > accuracy(teacher, videos) - 0.01
-    assert taught.path.order.typical == pytest.approx(float(teacher.path.order.typical), rel=0.25)
+    assert taught.probe.prior.typical == pytest.approx(float(teacher.probe.prior.typical), rel=0.25)

@@ -11,9 +11,9 @@ import pytest
 from sabotage import add_video, contents, killed_repro, versions
 from workspaces import change_settings, repro, run
 
+from surgphase.admin.recovery import recover
+from surgphase.core.files import atomic, remove_abandoned
 from surgphase.errors import UserError
-from surgphase.files import atomic, remove_abandoned
-from surgphase.pipeline.recovery import recover
 
 # The file whose writing is cut off, which of its kind, and what the run must say before that.
 KILLS = [
@@ -88,7 +88,7 @@ def test_a_full_disk_and_a_share_that_is_not_mounted_lose_nothing(finished, work
 
 
 def test_only_files_that_nobody_is_writing_are_swept(tmp_path):
-    dies = "import os, sys, pathlib, surgphase.files as f\n"
+    dies = "import os, sys, pathlib, surgphase.core.files as f\n"
     dies += "with f.atomic(pathlib.Path('a/b')) as path: path.touch(); os._exit(0)"
     dead = subprocess.Popen([sys.executable, "-c", dies], cwd=tmp_path)
     os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)  # It stays a zombie.

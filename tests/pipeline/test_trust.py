@@ -10,8 +10,7 @@ from workspaces import change_settings, repro, run
 
 from surgphase.cli.main import app
 from surgphase.models.familiarity import FROZEN
-from surgphase.pipeline.labelled import LABELLED
-from surgphase.pipeline.manifests import COMPLETED, MINISET
+from surgphase.pipeline.manifests import COMPLETED, LABELLED, MINISET
 
 
 def write_blank(path, seconds=60):

@@ -5,9 +5,9 @@ import re
 import pytest
 from reporting import HOSTILE, findings, labelled, large_archive, timeline
 
+from surgphase.core.timeline import Timeline
 from surgphase.errors import Problem
-from surgphase.labels.timeline import Timeline
-from surgphase.pipeline.labelled import Doubt
+from surgphase.pipeline.manifests import Doubt
 from surgphase.report.page import page
 
 PHASES = ["Open", "Cut", "Close"]

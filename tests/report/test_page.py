@@ -9,14 +9,12 @@ from reporting import findings, labelled, timeline
 from ruamel.yaml import YAML
 from scipy.stats import ttest_rel
 
-from surgphase import workspace
-from surgphase.evaluation import evaluate
-from surgphase.pipeline.evaluated import ALONE
-from surgphase.report.benefit import benefit
-from surgphase.report.charts import Axis
-from surgphase.report.durations import durations
+from surgphase.core import workspace
+from surgphase.evaluation.metrics import evaluate
+from surgphase.pipeline.manifests import ALONE
+from surgphase.report.charts import Axis, benefit, durations
+from surgphase.report.findings import read_study
 from surgphase.report.page import SETTINGS, page
-from surgphase.report.study import read_study
 
 PHASES = ["Open", "Cut", "Close"]
 TRUTH = timeline((50, "Open"), (100, "Cut"))

@@ -12,13 +12,12 @@ import pytest
 from reporting import HOSTILE, labelled, timeline
 from workspaces import change_settings, repro, run
 
-from surgphase import workspace
-from surgphase.labels.timeline import Timeline
-from surgphase.pipeline import fingerprint
-from surgphase.pipeline.learning import read_curves
+from surgphase.core import hashing, workspace
+from surgphase.core.tables import read_rows
+from surgphase.core.timeline import Timeline
+from surgphase.pipeline.journal import read_curves
 from surgphase.pipeline.manifests import COMPLETED, HELD_OUT, MINISET
 from surgphase.report.segments import write_segments
-from surgphase.tables import read_rows
 
 
 def stage(root, name):
@@ -77,8 +76,8 @@ def test_it_follows_problems_studies_and_edits_and_stays_out_of_dvcs_cache(works
 
 def test_the_pages_files_count_as_its_code(tmp_path, monkeypatch):
     library = shutil.copytree(workspace.TEMPLATE / "src/surgphase", tmp_path / "surgphase")
-    monkeypatch.setattr(fingerprint, "_LIBRARY", library)
-    code_hash = fingerprint.code_hash.__wrapped__
+    monkeypatch.setattr(hashing, "_LIBRARY", library)
+    code_hash = hashing.code_hash.__wrapped__
     before = code_hash("surgphase.report.page")
     (library / "report/page_files/page.css").write_text("")
     assert code_hash("surgphase.report.page") != before

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 from timed_videos import number_in, on_screen, picture, recording, settings, steady, write_video
 
-from surgphase.archive.video import Video
+from surgphase.archive.operations import Video
 from surgphase.review.copies import write_copy
-from surgphase.video.probe import probe
+from surgphase.video.decode.reader import probe
 
 UNEVEN = [0, 0.03, 0.5, 0.55, 0.61, 1.7, 1.74, 2.0, 2.39, 2.41, 2.45]
 

@@ -1,8 +1,7 @@
 import random
 from itertools import pairwise
 
-from surgphase.labels.overlay import Stretch
-from surgphase.labels.timeline import Segment, Timeline
+from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.review.edits import judge
 from surgphase.review.handout import Stamp
 

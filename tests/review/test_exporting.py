@@ -25,11 +25,11 @@ from reviewing import (
 )
 from workspaces import repro, run
 
+from surgphase.admin.purge import purge
+from surgphase.config.params import read_params
 from surgphase.errors import UserError
-from surgphase.labels.reviews import TIER
-from surgphase.params import read_params
+from surgphase.labels.formats.reviews import TIER
 from surgphase.pipeline.manifests import ANNOTATED, CHOSEN
-from surgphase.pipeline.purging import purge
 from surgphase.review import folder
 from surgphase.review.label_studio import config
 

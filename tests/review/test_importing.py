@@ -20,10 +20,10 @@ from reviewing import (
 )
 from timed_videos import write_video
 
-from surgphase.archive.stock import take_stock
+from surgphase.archive.inventory import take_inventory
+from surgphase.config.params import read_params
 from surgphase.errors import UserError
-from surgphase.labels.reviews import TIER
-from surgphase.params import read_params
+from surgphase.labels.formats.reviews import TIER
 
 pytestmark = pytest.mark.usefixtures("archive")
 
@@ -224,7 +224,7 @@ def test_an_annotation_that_comes_later_wins_where_it_agrees_and_stops_training_
     Path("data/labels/op.csv").write_text("start,end,phase\n0,3,Open\n")
     assert annotation_of()[:2] == [(0, 3, "Open", "manual"), (3, 4, "Open", "reviewed")]
     Path("data/labels/op.csv").write_text("start,end,phase\n0,5,Open\n")
-    (problem,) = take_stock(read_params())[0].blocking
+    (problem,) = take_inventory(read_params())[0].blocking
     assert problem.file == FILE.as_posix() and "0:04 to 0:05" in problem.problem
 
 
@@ -334,7 +334,7 @@ def test_exports_dropped_among_the_annotations_never_become_truth():
     Path("data/labels/unstamped").mkdir()
     for name, text in files.items():
         Path("data/labels", name).write_text(text)
-    found, _ = take_stock(read_params())
+    found, _ = take_inventory(read_params())
     assert found.videos[0].timeline is None
     assert {each.file for each in found.blocking} == {f"data/labels/{name}" for name in files}
     assert all("guess" in each.problem for each in found.blocking)

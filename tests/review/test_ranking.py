@@ -1,8 +1,8 @@
 import pytest
 
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.pipeline.labelled import Doubt, Labelled
-from surgphase.pipeline.manifests import Entry, Operation
+from surgphase.archive.operations import Entry, Operation
+from surgphase.core.timeline import Segment, Timeline
+from surgphase.pipeline.manifests import Doubt, Labelled
 from surgphase.review.ranking import rank
 
 

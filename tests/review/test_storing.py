@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from surgphase.labels.timeline import Segment, Timeline
+from surgphase.core.timeline import Segment, Timeline
 from surgphase.review.handout import on_frames
 from surgphase.review.storing import _change
 

@@ -8,15 +8,14 @@ from sklearn.metrics import accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from surgphase import workspace
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.params import make_params
-from surgphase.pipeline.manifests import Entry, Operation
-from surgphase.study.classifier import train_classifier
+from surgphase.archive.operations import Entry, Operation
+from surgphase.config.params import make_params
+from surgphase.core import workspace
+from surgphase.core.timeline import Segment, Timeline
+from surgphase.study.dataset import Dataset
 from surgphase.study.experiments import part_variants, recipes
-from surgphase.study.material import Material
 from surgphase.training.examples import Example
-from surgphase.training.temporal import accuracy, train_temporal
+from surgphase.training.temporal import accuracy, train_classifier, train_temporal
 
 
 @pytest.mark.parametrize(
@@ -27,7 +26,7 @@ def test_default_sizes_are_those_that_the_data_fills(annotated, repeats, sizes):
     timeline = Timeline((Segment(0, 1, "A"),))
     videos = [("train", timeline)] * annotated + [("train", None), ("test", timeline)] * 9
     entries = [Entry("", (Path(),), Operation(str(i), i, *v)) for i, v in enumerate(videos)]
-    *minisets, full = Material(entries, []).draws(None, repeats, 0)
+    *minisets, full = Dataset(entries, []).draws(None, repeats, 0)
     assert [len(each.videos) for each in minisets] == sorted(sizes * repeats)
     assert full.videos == set(map(str, range(annotated)))
     for size in sizes:

@@ -16,14 +16,13 @@ from PIL import Image
 from sklearn.metrics import accuracy_score, recall_score
 from workspaces import change_settings, make_workspace, write_backbone
 
+from surgphase.admin.synthetic import write_archive
 from surgphase.cli.main import main
-from surgphase.params import make_params, read_params
-from surgphase.report.study import read_study
-from surgphase.study.cnns import Embedding, Tuning
-from surgphase.study.material import Material
-from surgphase.study.models import Labelling, Training
+from surgphase.config.params import make_params, read_params
+from surgphase.report.findings import read_study
+from surgphase.study.dataset import Dataset
+from surgphase.study.jobs import Embedding, Labelling, Training, Tuning
 from surgphase.study.run import run_study
-from surgphase.synthetic.archive import write_archive
 
 PHASES = ["=1+1", "a|b *c*", "<b>x</b>", r"$\nope{$", "_[y](z)"]
 SECONDS = 48
@@ -51,7 +50,7 @@ def study(root, sizes=(1,), repeats=2, bands=(0,), stop_after=None, order=list):
             | {"completed": run.completed.read()}
             for run in runs
         ]
-        names = {e.operation.id: e.name for e in Material.found(read_params()).entries}
+        names = {e.operation.id: e.name for e in Dataset.found(read_params()).entries}
     return SimpleNamespace(root=root, runs=runs, labels=labels, cells=cells, names=names)
 
 
@@ -249,9 +248,9 @@ def test_reviewed_labels_count_as_no_annotation(copy):
     text = f"start,end,phase,confidence,source\n0,20,{PHASES[1]},1,reviewed\n"
     (copy / "data/labels/synthetic05.csv").write_text(text)
     with contextlib.chdir(copy):
-        material = Material.found(make_params(phases=PHASES))
-    assert not material.problems
-    assert [e.name for e in material.entries if not e.operation.timeline] == ["synthetic05"]
+        dataset = Dataset.found(make_params(phases=PHASES))
+    assert not dataset.problems
+    assert [e.name for e in dataset.entries if not e.operation.timeline] == ["synthetic05"]
 
 
 def test_the_report_finds_its_curves_among_the_runs(first):

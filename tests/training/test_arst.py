@@ -4,9 +4,9 @@ import torch
 from operations import Procedure, accuracy, example
 from pydantic import ValidationError
 
+from surgphase.admin.scaffold import preset_settings
+from surgphase.config.params import make_params
 from surgphase.errors import UserError
-from surgphase.params import make_params
-from surgphase.scaffold import preset_settings
 from surgphase.training.arst import too_short, train_arst
 
 SMALL = {"width": 32, "feed_forward": 32, "tecno_width": 8, "learning_rate": 0.003}

@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from workspaces import BACKBONE, SIZE, write_backbone
 
-from surgphase.cnn import CNN, Architecture, Embedder
-from surgphase.models.backbone import create_network
-from surgphase.params import make_params
-from surgphase.pretrained import pretrained_cnn
+from surgphase.config.params import make_params
+from surgphase.models.backbone.cnn import CNN, Architecture, Embedder
+from surgphase.models.backbone.network import create_network
+from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.training.cnn import Footage, fine_tune
 
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from surgphase.params import make_params
-from surgphase.training.curves import recording
-from surgphase.training.temporal import descend
+from surgphase.config.params import make_params
+from surgphase.training.optimiser import recording
+from surgphase.training.temporal import fit
 
 
 @pytest.mark.parametrize(("videos", "epochs", "window"), [(3, 6, 3), (3, 2, 1), (2, 50, 4)])
@@ -20,7 +20,7 @@ def test_a_curve_holds_the_mean_losses_and_the_scores(videos, epochs, window):
         return scores[-1][1] / 100
 
     with recording() as curves:
-        descend(module, loss_of, videos, schedule, 0, "Training", score)
+        fit(module, loss_of, videos, schedule, 0, "Training", score)
     [curve] = curves
     means = torch.stack(losses).view(-1, window).mean(1).tolist()
     assert [step for step, _ in curve.loss] == list(range(window, len(losses) + 1, window))

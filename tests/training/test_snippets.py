@@ -3,8 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from surgphase.training.cnn import Footage
-from surgphase.training.snippets import pool_snippets
+from surgphase.training.cnn import Footage, pool_snippets
 
 
 def video(index, known):
@@ -12,7 +11,7 @@ def video(index, known):
     return Footage(lambda sample: (index, sample), labels)
 
 
-def lessons(videos, group):
+def datasets(videos, group):
     own = [videos[i] for i in group]
     return Counter(
         (v.jpeg(t), label) for v in own for t, label in enumerate(v.labels) if label >= 0
@@ -26,7 +25,7 @@ def test_snippets_take_the_turns_that_they_are_worth_and_leak_nothing(snippets, 
     groups = [everything, *([i for i in everything if i != held] for held in range(3))]
     pooled, regrouped = pool_snippets(videos, groups)
     assert len(pooled) == turns
-    assert lessons(pooled, regrouped[0]) == lessons(videos, everything)
+    assert datasets(pooled, regrouped[0]) == datasets(videos, everything)
     for before, after in zip(groups, regrouped, strict=True):
-        assert lessons(videos, set(before) & {0, 1, 2}) <= lessons(pooled, after)
-        assert lessons(pooled, after) <= lessons(videos, before)
+        assert datasets(videos, set(before) & {0, 1, 2}) <= datasets(pooled, after)
+        assert datasets(pooled, after) <= datasets(videos, before)

@@ -4,12 +4,11 @@ import torch
 from operations import Procedure, accuracy, example
 from sklearn.linear_model import Ridge
 
-from surgphase.models.linear_path import CausalPath
-from surgphase.models.order import Order
-from surgphase.params import make_params
+from surgphase.config.params import make_params
+from surgphase.models.priors import TransitionPrior
+from surgphase.models.student import CausalProbe
 from surgphase.training.examples import folds
-from surgphase.training.linear_path import CAUSAL_PENALTY, fit_path
-from surgphase.training.order import count_order
+from surgphase.training.probe import CAUSAL_PENALTY, count_prior, fit_probe
 from surgphase.training.teacher import HALF_SURE, Videos, train_teacher
 
 AT_RANDOM = {"priors": False, "steps": 60, "learning_rate": 0.02}
@@ -25,8 +24,8 @@ def test_each_of_the_papers_models_learns_from_a_random_start(kind):
 def test_the_linear_path_is_a_ridge_classifier_with_balanced_phases():
     procedure = Procedure(3)
     videos = [procedure.usual() for _ in range(2)]
-    path = CausalPath(48, 3)
-    fit_path(path, videos)
+    path = CausalProbe(48, 3)
+    fit_probe(path, videos)
     x = torch.cat([path.centre(each.features()) for each in videos]).numpy()
     y = torch.cat([each.labels for each in videos]).numpy()
     ridge = Ridge(CAUSAL_PENALTY / 2).fit(x, np.eye(3)[y] - 1 / 3, 1 / (3 * np.bincount(y)[y]))
@@ -35,8 +34,8 @@ def test_the_linear_path_is_a_ridge_classifier_with_balanced_phases():
 
 
 def test_order_is_counted_across_gaps():
-    order = Order(3)
-    count_order(order, [np.array([0, 0, -1, -1, 2, 2, 2, 1]), np.array([0, 0, 0, 0, -1, -1, 2, 2])])
+    order = TransitionPrior(3)
+    count_prior(order, [np.array([0, 0, -1, -1, 2, 2, 2, 1]), np.array([0, 0, 0, 0, -1, -1, 2, 2])])
     assert order.length.tolist() == pytest.approx([4, 1, 3.5], abs=0.01)
     assert order.following.argmax(1)[[0, 2]].tolist() == [2, 1]
     assert order.following[2, 1] == pytest.approx(0.5, abs=0.01)  # The other half ends there.
@@ -44,8 +43,8 @@ def test_order_is_counted_across_gaps():
 
 
 def test_snippets_do_not_outweigh_whole_annotations():
-    order, snippet = Order(2), np.r_[[-1] * 50, 1, 1, 0, 0, [-1] * 146]
-    count_order(order, [np.repeat([0, 1], 100), *[snippet] * 15])
+    order, snippet = TransitionPrior(2), np.r_[[-1] * 50, 1, 1, 0, 0, [-1] * 146]
+    count_prior(order, [np.repeat([0, 1], 100), *[snippet] * 15])
     assert order.typical == 100
     assert order.length.tolist() == pytest.approx([100, 100], abs=1)
     assert order.following[1, 0] < 0.01

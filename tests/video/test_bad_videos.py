@@ -17,10 +17,9 @@ from timed_videos import (
     write_video,
 )
 
-from surgphase.video import track
-from surgphase.video.probe import probe
+from surgphase.video.decode import track
+from surgphase.video.decode.reader import probe, sample
 from surgphase.video.recording import VideoError
-from surgphase.video.sampling import sample
 
 FASTSTART = {"container_options": {"movflags": "faststart"}}
 STATE_THEIR_SIZE = [

@@ -17,10 +17,9 @@ from timed_videos import (
     write_video,
 )
 
-from surgphase.video import file
-from surgphase.video.picture import pixels
-from surgphase.video.probe import probe
-from surgphase.video.sampling import sample
+from surgphase.video.decode import file
+from surgphase.video.decode.reader import probe, sample
+from surgphase.video.preprocessing import pixels
 
 NTSC = Fraction(30000, 1001)
 B_FRAMES = {"bf": "2"}

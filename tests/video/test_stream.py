@@ -16,9 +16,8 @@ from timed_videos import number_in, picture, recording, settings, write_video
 
 from surgphase.errors import UserError
 from surgphase.video import stream
-from surgphase.video.sampling import sample
-from surgphase.video.source import describe, is_live_source
-from surgphase.video.stream import watch
+from surgphase.video.decode.reader import sample
+from surgphase.video.stream import describe, is_live_source, watch
 
 FASTSTART = {"movflags": "faststart"}
 

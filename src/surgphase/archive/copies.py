@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from pathlib import Path
 
-from surgphase import workspace
-from surgphase.archive.identity import part_ids
-from surgphase.archive.memo import files_of, size_of
-from surgphase.archive.video import Video
+from surgphase.archive.identity import files_of, part_ids, size_of
+from surgphase.archive.operations import Video
+from surgphase.core import workspace
 from surgphase.errors import Problem
 from surgphase.video.recording import VideoError, blame
 

@@ -1,11 +1,14 @@
 """Reading `data/videos.csv`, which gives videos a split and joins them into operations."""
 
 from dataclasses import dataclass
+from typing import Literal
 
-from surgphase import workspace
-from surgphase.archive.video import Split
+from surgphase.core import workspace
+from surgphase.core.tables import FileError, Row, find_header, fold, read_rows
 from surgphase.errors import Problem
-from surgphase.tables import FileError, Row, find_header, fold, read_rows
+
+Split = Literal["train", "val", "test"]
+
 
 SPLITS: dict[str, Split] = {
     "train": "train",
@@ -22,7 +25,7 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".numbers"}
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListingRow:
     line: int
     video: str
     split: Split | None
@@ -36,7 +39,7 @@ class Entry:
         return _problem(f"line {self.line}: {text}")
 
 
-def read_listing() -> tuple[list[Entry], list[Problem]]:
+def read_listing() -> tuple[list[ListingRow], list[Problem]]:
     """The rows, and the mistakes. Any of those could put a held-out video in training."""
     if not workspace.LISTING.exists() and not workspace.LISTING.is_symlink():
         return [], _misnamed_listings()
@@ -57,7 +60,7 @@ def read_listing() -> tuple[list[Entry], list[Problem]]:
         if row.cells == table.header.cells:  # Lists that were pasted together.
             continue
         video, split, operation = map(row.cell, columns)
-        entry = Entry(row.line, video, SPLITS.get(fold(split)), operation)
+        entry = ListingRow(row.line, video, SPLITS.get(fold(split)), operation)
         if split and not entry.split:
             mistakes.append(entry.problem(f"the split {split!r} is not train, val or test."))
         elif not split and _hints_at_holding_out(row, video):

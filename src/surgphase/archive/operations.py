@@ -4,12 +4,47 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from surgphase.archive.listing import Entry
-from surgphase.archive.names import VideoNames, fold, is_safe_path
-from surgphase.archive.video import Split
+from surgphase.archive.listing import ListingRow, Split
+from surgphase.core.manifest import Manifest
+from surgphase.core.timeline import Timeline
+from surgphase.core.workspace import WORK
 from surgphase.errors import Problem
-from surgphase.video.recording import Recording
+from surgphase.labels.matching import VideoNames, fold_name, is_safe_path
+from surgphase.video.recording import Recording, VideoFacts
+
+
+@dataclass(frozen=True)
+class Video:
+    recording: Recording
+    facts: VideoFacts
+    split: Split
+    timeline: Timeline | None
+    stamp: str  # Of its files, when `facts` were taken
+
+    @property
+    def name(self) -> str:
+        return self.recording.name
+
+
+@dataclass(frozen=True)
+class Operation:
+    id: str  # A hash of the video's content
+    duration: float
+    split: str
+    timeline: Timeline | None
+    pictures: str = ""  # Once it is decoded, a hash of how: that carries a change downstream.
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    parts: tuple[Path, ...]
+    operation: Operation
+
+
+FOUND = Manifest(WORK / "scan" / "videos.json", list[Entry])
 
 
 @dataclass
@@ -21,16 +56,16 @@ class Operations:
     problems: list[Problem] = field(default_factory=list)
 
 
-def assemble(files: Sequence[Recording], entries: Sequence[Entry]) -> Operations:
+def assemble(files: Sequence[Recording], entries: Sequence[ListingRow]) -> Operations:
     """Join the single-part `files` as the rows say. A file with no row is an operation itself."""
     result = Operations()
-    operations = {fold(entry.operation) for entry in entries if entry.operation}
+    operations = {fold_name(entry.operation) for entry in entries if entry.operation}
     rows_of_operation = defaultdict(list)
     file_rows = []
     for entry in entries:
         # A row may give a split to an operation by its name, in the `video` column.
-        whole = not entry.operation and fold(entry.video) in operations
-        rows_of_operation[fold(entry.video if whole else entry.operation)].append(entry)
+        whole = not entry.operation and fold_name(entry.video) in operations
+        rows_of_operation[fold_name(entry.video if whole else entry.operation)].append(entry)
         if not whole:
             file_rows.append(entry)
     rows_of, strays = _match(files, file_rows, result)
@@ -38,7 +73,10 @@ def assemble(files: Sequence[Recording], entries: Sequence[Entry]) -> Operations
 
     for name, parts in sorted(members.items()):
         result.recordings.append(Recording(name, tuple(part.parts[0] for part in parts)))
-        rows = {*rows_of_operation[fold(name)], *(r for part in parts for r in rows_of[part.name])}
+        rows = {
+            *rows_of_operation[fold_name(name)],
+            *(r for part in parts for r in rows_of[part.name]),
+        }
         stated = sorted((row for row in rows if row.split), key=lambda row: row.line)
         for row in stated:
             if row.split and result.splits.setdefault(name, row.split) != row.split:
@@ -47,14 +85,14 @@ def assemble(files: Sequence[Recording], entries: Sequence[Entry]) -> Operations
 
     # The video that a misspelt row means is one that has no split, and so trains by default.
     exposed = sorted(members.keys() - result.splits.keys())
-    names = {fold(name): name for name in members}
+    names = {fold_name(name): name for name in members}
     for entry in strays:
         text = f"no video is called {entry.video!r}"
-        operation = names.get(fold(entry.operation))
+        operation = names.get(fold_name(entry.operation))
         if operation:
             result.incomplete.add(operation)
             text += f", so the operation {operation} is set aside"
-        related = rows_of_operation[fold(entry.operation)] if entry.operation else [entry]
+        related = rows_of_operation[fold_name(entry.operation)] if entry.operation else [entry]
         if exposed and any(row.held_out for row in related):
             text += f". It is held out, and may be one that trains by default, such as {exposed[0]}"
             result.blocking.append(entry.problem(f"{text}. Mend the name, or remove the row."))
@@ -64,11 +102,11 @@ def assemble(files: Sequence[Recording], entries: Sequence[Entry]) -> Operations
 
 
 def _match(
-    files: Sequence[Recording], entries: Sequence[Entry], result: Operations
-) -> tuple[dict[str, list[Entry]], list[Entry]]:
+    files: Sequence[Recording], entries: Sequence[ListingRow], result: Operations
+) -> tuple[dict[str, list[ListingRow]], list[ListingRow]]:
     """The rows of each file by its name, and the rows that fit none."""
     names = VideoNames(files)
-    rows_of: dict[str, list[Entry]] = {file.name: [] for file in files}
+    rows_of: dict[str, list[ListingRow]] = {file.name: [] for file in files}
     strays = []
     for entry in entries:
         match names.find(entry.video):
@@ -83,33 +121,35 @@ def _match(
 
 
 def _group(
-    files: Sequence[Recording], rows_of: dict[str, list[Entry]], result: Operations
+    files: Sequence[Recording], rows_of: dict[str, list[ListingRow]], result: Operations
 ) -> dict[str, list[Recording]]:
     """The parts of each operation in playing order, by its name."""
     claims = {name: [row for row in rows if row.operation] for name, rows in rows_of.items()}
-    taken = {fold(name): name for name, rows in claims.items() if not rows}
+    taken = {fold_name(name): name for name, rows in claims.items() if not rows}
     spellings: dict[str, str] = {}
     members = defaultdict(list)
     for file in sorted(files, key=lambda file: _natural(file.name)):
         name = file.name
         if rows := claims[file.name]:
             row, operation = rows[0], rows[0].operation.replace("\\", "/")
-            if other := next((r for r in rows if fold(r.operation) != fold(operation)), None):
+            if other := next(
+                (r for r in rows if fold_name(r.operation) != fold_name(operation)), None
+            ):
                 text = f"line {row.line} has put {name} in {operation}. Give it one operation."
                 result.blocking.append(other.problem(text))
             if not is_safe_path(operation):
                 text = f"the operation {operation!r} cannot be a file's name below outputs/."
                 result.blocking.append(row.problem(f"{text} Use a plain name, such as case-12."))
-            elif clash := taken.get(fold(operation)):
+            elif clash := taken.get(fold_name(operation)):
                 text = f"the operation {operation!r} has the name of the video {clash}."
                 result.blocking.append(row.problem(f"{text} Rename it, or make that video a part."))
             else:
-                name = spellings.setdefault(fold(operation), operation)
+                name = spellings.setdefault(fold_name(operation), operation)
         members[name].append(file)
     return members
 
 
 def _natural(name: str) -> tuple[list[int | str], str]:
     """Sorts part2 before part10, and a name before the same name with an ending."""
-    pieces = re.split(r"(\d+)", fold(name))
+    pieces = re.split(r"(\d+)", fold_name(name))
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name

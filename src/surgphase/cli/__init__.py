@@ -1,1 +1,1 @@
-"""The command line: one module a command, each importing its heavy libraries when it runs."""
+"""The command line. Each command imports its heavy libraries when it runs."""

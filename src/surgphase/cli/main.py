@@ -2,13 +2,8 @@
 
 import typer
 
-from surgphase.cli.check import check
-from surgphase.cli.demo import demo
-from surgphase.cli.init import init
-from surgphase.cli.live import live
-from surgphase.cli.predict import predict
-from surgphase.cli.purge import purge
-from surgphase.cli.recover import recover
+from surgphase.cli.admin import check, demo, init, purge, recover
+from surgphase.cli.inference import live, predict
 from surgphase.cli.review import review
 from surgphase.cli.score import score
 from surgphase.cli.study import study

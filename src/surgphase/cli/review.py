@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from surgphase import workspace
 from surgphase.cli.printing import say, wrapped
+from surgphase.core import workspace
 from surgphase.errors import UserError
 
 review = typer.Typer(
@@ -26,13 +26,13 @@ INDENT = "   "
 @review.command("next")
 def next_videos(count: Count = 5, as_json: Json = False) -> None:
     """Rank the videos most worth annotating, with their most doubtful stretches."""
-    from surgphase.labels.overlay import Stretch
-    from surgphase.params import read_params
-    from surgphase.pipeline.labelled import LABELLED
-    from surgphase.review.candidates import current, sound_stock, suggestions
+    from surgphase.config.params import read_params
+    from surgphase.core.timeline import Stretch
+    from surgphase.pipeline.manifests import LABELLED
+    from surgphase.review.candidates import current, sound_inventory, suggestions
 
     params = read_params()
-    labelled = current(*sound_stock(params), params)
+    labelled = current(*sound_inventory(params), params)
     ranked = suggestions(labelled, params.seed)
     worthwhile = [each for each in ranked if each.action != "look"]
     unfamiliar = [each for each in ranked if each.action == "look"]
@@ -68,7 +68,7 @@ def export_videos(
     as_json: Json = False,
 ) -> None:
     """Write a Label Studio project, ELAN files and WebVTT to review/."""
-    from surgphase.params import read_params
+    from surgphase.config.params import read_params
     from surgphase.review import folder
     from surgphase.review.exporting import export
 
@@ -113,8 +113,8 @@ def import_files(
     as_json: Json = False,
 ) -> None:
     """Store in data/labels/ what the reviewer changed or confirmed."""
-    from surgphase.labels.times import clock
-    from surgphase.params import read_params
+    from surgphase.config.params import read_params
+    from surgphase.core.timeline import clock
     from surgphase.review import folder
     from surgphase.review.importing import import_reviews
 

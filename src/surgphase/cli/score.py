@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from surgphase import workspace
+from surgphase.core import workspace
 from surgphase.errors import UserError
 
 if TYPE_CHECKING:
-    from surgphase.metrics import Scores
+    from surgphase.evaluation.metrics import Scores
 
 TITLES = {"f1": "F1", "jaccard": "Jaccard", "f1_10": "F1@10", "f1_25": "F1@25", "f1_50": "F1@50"}
 
@@ -25,10 +25,10 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Compare two folders of annotations, in any format that the pipeline reads."""
-    from surgphase import metrics
+    from surgphase.config.params import read_params
+    from surgphase.config.sections import LabelSettings
+    from surgphase.evaluation import metrics
     from surgphase.labels.compare import compare
-    from surgphase.labels.settings import LabelSettings
-    from surgphase.params import read_params
 
     phases: list[str] = []
     settings = LabelSettings(aliases={}, ignore=[], frame_rate=None)
@@ -51,7 +51,7 @@ def score(
 
 
 def _show(scores: "Scores") -> None:
-    from surgphase.metrics import PHASE_SCORES
+    from surgphase.evaluation.metrics import PHASE_SCORES
 
     count = len(scores.by_video)
     spread = ["accuracy", *PHASE_SCORES] if count > 1 else []

@@ -31,7 +31,7 @@ def study(
     ] = None,
 ) -> None:
     """Rerun the papers' experiments on this workspace's videos, and write outputs/study/."""
-    from surgphase.params import read_params
+    from surgphase.config.params import read_params
 
     counts = None if sizes is None else _numbers("--sizes", sizes, least=1)
     if arst and bands is None:
@@ -39,7 +39,7 @@ def study(
     widths = [] if bands is None else _numbers("--bands", bands, least=0)
     params = read_params()
 
-    from surgphase.pipeline.cluster import executor
+    from surgphase.cache.executor import executor
     from surgphase.study.run import run_study
 
     with executor(params.cluster) as pool:

@@ -1,1 +1,1 @@
-"""The Timeline type, and one module an annotation format."""
+"""From annotation files to timelines."""

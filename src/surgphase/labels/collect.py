@@ -7,18 +7,15 @@ from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
-from surgphase import workspace
+from surgphase.config.sections import LabelSettings
+from surgphase.core import workspace
+from surgphase.core.timeline import Timeline, clock, listed, pieces
 from surgphase.errors import Problem, UserError
-from surgphase.labels.assemble import assemble, check_marks, cut
-from surgphase.labels.draft import AnnotationError, Draft
+from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks, cut
 from surgphase.labels.fit import Extent as Extent
 from surgphase.labels.fit import check_length, rate_for, slack
+from surgphase.labels.formats.registry import OTHER_FORMAT, read_folder
 from surgphase.labels.matching import SLIP, Videos, bare, by_folder, near_miss, video_name
-from surgphase.labels.overlay import listed, pieces
-from surgphase.labels.read import OTHER_FORMAT, read_folder
-from surgphase.labels.settings import LabelSettings
-from surgphase.labels.timeline import Timeline
-from surgphase.labels.times import clock
 from surgphase.labels.vocabulary import Vocabulary
 
 

@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from surgphase.config.sections import LabelSettings
+from surgphase.core.timeline import Timeline, clock
 from surgphase.errors import UserError
-from surgphase.labels.assemble import assemble, check_marks
-from surgphase.labels.draft import AnnotationError, Draft
+from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks
 from surgphase.labels.fit import exact_reading, why_short
+from surgphase.labels.formats.registry import OTHER_FORMAT, read_folder
 from surgphase.labels.matching import Videos, bare, video_name
-from surgphase.labels.read import OTHER_FORMAT, read_folder
-from surgphase.labels.settings import LabelSettings
-from surgphase.labels.timeline import Timeline
-from surgphase.labels.times import clock
 from surgphase.labels.vocabulary import Vocabulary, key
 
 ANY_RATE = 25.0  # When both sides count frames, the scores do not depend on the rate.

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
+from surgphase.core.timeline import clock
 from surgphase.labels.draft import AnnotationError, Draft
-from surgphase.labels.times import clock
 
 VIDEO_RATES = (24000 / 1001, 24, 25, 30000 / 1001, 30, 50, 60000 / 1001, 60)
 SAMPLED_RATES = (0.25, 0.5, 2, 3, 4, 5, 6, 8, 10, 12, 12.5, 15, 20)

@@ -79,13 +79,6 @@ def maybe_thousands(cells: Iterable[str]) -> list[str]:
     return [cell for cell in doubtful if cell[-4] not in signs]
 
 
-def clock(seconds: float) -> str:
-    """`1:02:03`, or `2:03.5` where tenths matter."""
-    minutes, rest = divmod(round(seconds, 1), 60)
-    lead = f"{minutes // 60:.0f}:{minutes % 60:02.0f}" if minutes >= 60 else f"{minutes:.0f}"
-    return f"{lead}:{rest:04.1f}".removesuffix(".0")
-
-
 def _unit(word: str) -> str:
     return next((unit for unit, names in _UNITS.items() if re.fullmatch(names, word)), "")
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
 
+from surgphase.config.sections import LabelSettings
 from surgphase.errors import UserError
 from surgphase.labels.draft import MAX_REASONS, AnnotationError, Draft, Mark
-from surgphase.labels.settings import LabelSettings
 
 
 @lru_cache(maxsize=4096)

@@ -1,1 +1,1 @@
-"""Tensors in, tensors out, no files. Needs only torch, timm, numba and pytorch-crf."""
+"""The networks and their priors: tensors in, tensors out."""

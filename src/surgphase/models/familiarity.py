@@ -14,9 +14,9 @@ from torch.nn import functional as F
 AXES = 128  # The Gaussian is round, but for this many directions.
 ROWS, FEWEST_ROWS = 2048, 20  # The samples that it is fitted to: in all, and from each video.
 BLOCKS = 5  # Of time. Each is measured against the others, which gives the usual distance.
-# A picture is strange beyond STRANGE + NARROW / videos times the usual distance, since few videos
-# show little of how patients differ. Other patients and light mostly lie below 1.5.
-STRANGE, NARROW = 1.55, 0.35
+# A picture is out of distribution beyond OUTLYING + NARROW / videos times the usual distance: few
+# videos show little of how patients differ. Other patients and light mostly lie below 1.5.
+OUTLYING, NARROW = 1.55, 0.35
 # Added to the usual distance. Features that differ by a tenth of their length show the same thing.
 SLACK = 0.01
 STILL = 0.2  # Pictures stand still if they change less than this share of the usual change.
@@ -34,7 +34,7 @@ class Familiarity(nn.Module):
 
     mean: Tensor  # [features]
     axes: Tensor  # [features, AXES]: what a deviation has along these is forgiven
-    limit: Tensor  # []: the distance beyond which a picture is strange
+    limit: Tensor  # []: the distance beyond which a picture is out of distribution
     change: Tensor  # []: the usual one, see `_changes`
     length: Tensor  # []: of an annotated video, in samples
 
@@ -55,10 +55,10 @@ class Familiarity(nn.Module):
         if len(x) > 2 and _changes(x).quantile(1 - ENOUGH) < least:
             return FROZEN
         room = 1 + min(EXCERPT / extent, 1) / 2
-        return UNLIKE if self.strangeness(features).quantile(ENOUGH) > room else ""
+        return UNLIKE if self.distance(features).quantile(ENOUGH) > room else ""
 
-    def strangeness(self, features: Tensor) -> Tensor:
-        """Each sample's distance from the annotated pictures, which is strange above 1: [T]."""
+    def distance(self, features: Tensor) -> Tensor:
+        """Each sample's distance from the annotated pictures, out of distribution above 1: [T]."""
         x = F.normalize(features.to(self.mean))
         return _distances(x, self.mean, self.axes) / self.limit
 
@@ -76,7 +76,7 @@ class Familiarity(nn.Module):
         unseen = [_distances(x[blocks == b], *_gaussian(x[blocks != b])) for b in range(BLOCKS)]
         mean, axes = _gaussian(x)
         usual = {
-            "limit": (STRANGE + NARROW / count) * (torch.cat(unseen).median() + SLACK),
+            "limit": (OUTLYING + NARROW / count) * (torch.cat(unseen).median() + SLACK),
             "change": torch.stack(changes).median(),
             "length": torch.tensor(lengths).median(),
         }

@@ -1,1 +1,1 @@
-"""What the DVC stages share: their files, caches and fingerprints."""
+"""What the DVC stages hand on, and how their results are published."""

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.models.order import Order
-from surgphase.models.temporal import Opinion
-from surgphase.params import Params
-from surgphase.pipeline.labelled import Doubt
-from surgphase.pipeline.manifests import Operation
+from surgphase.archive.operations import Operation
+from surgphase.config.params import Params
+from surgphase.core.timeline import Segment, Timeline
+from surgphase.models.priors import TransitionPrior
+from surgphase.models.teacher import Posterior
+from surgphase.pipeline.manifests import Doubt
 
 SHORTEST, LONGEST = 15.0, 120.0  # Seconds. A stretch also takes in a shorter remnant beside it.
 MOST = 20  # Stretches a video
@@ -31,10 +31,10 @@ class _Span(NamedTuple):
 
 
 def find_doubts(
-    opinion: Opinion, operation: Operation, order: Order | None, params: Params
+    posterior: Posterior, operation: Operation, prior: TransitionPrior | None, params: Params
 ) -> list[Doubt]:
     """The most doubtful first, in the time that the operation's annotation leaves open."""
-    doubt, fps = 1 - opinion.confidence, params.video.fps
+    doubt, fps = 1 - posterior.confidence, params.video.fps
     whole = Timeline((Segment(0, operation.duration, "", source="teacher"),))
     times = np.arange(len(doubt)) / fps
     free = [
@@ -42,7 +42,7 @@ def find_doubts(
         for s in (operation.timeline or Timeline()).over(whole).segments
         if s.source == "teacher"
     ]
-    reasons = _Reasons(opinion, order, params.phases)
+    reasons = _Reasons(posterior, prior, params.phases)
     found: list[Doubt] = []
     while len(found) < MOST and (free := [span for span in free if span.first < span.stop]):
         span = max(free, key=lambda each: doubt[each.first : each.stop].max())
@@ -76,14 +76,14 @@ def _around_peak(doubt: NDArray[np.float64], fps: float) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _Reasons:
-    opinion: Opinion
-    order: Order | None  # A teacher without priors has counted none.
+    posterior: Posterior
+    prior: TransitionPrior | None  # A teacher without priors has counted none.
     names: Sequence[str]
 
     def __call__(self, first: int, stop: int) -> str:
         """About the label that holds most of the stretch's doubt, and its likeliest rival."""
-        phases, confidence, rivals, strange = self.opinion
-        if strange[first:stop].mean() > 0.5:
+        phases, confidence, rivals, outlying = self.posterior
+        if outlying[first:stop].mean() > 0.5:
             return "the pictures are unlike those of the annotated videos"
         edges = np.r_[0, np.flatnonzero(np.diff(phases)) + 1, len(phases)]
         runs, visits = edges.searchsorted(range(first, stop), "right") - 1, phases[edges[:-1]]
@@ -98,7 +98,7 @@ class _Reasons:
 
         for change in changes:
             old, new = visits[change - 1], visits[change]
-            if self.order is not None and self.order.following[old, new] < RARE:
+            if self.prior is not None and self.prior.following[old, new] < RARE:
                 seldom = f"{self.names[new]} seldom or never follows {self.names[old]}"
                 return f"{seldom} in the annotations, and {other}"
         for change in changes:
@@ -106,8 +106,8 @@ class _Reasons:
             if rival in (old, new):
                 when = "later" if rival == old else "earlier"
                 return f"the change from {self.names[old]} to {self.names[new]} may come {when}"
-        if self.order is not None:
-            ratio = length / float(self.order.length[visits[run]])
+        if self.prior is not None:
+            ratio = length / float(self.prior.length[visits[run]])
             if max(ratio, 1 / ratio) > ODD_LENGTH:
                 size = "longer" if ratio > 1 else "shorter"
                 return f"{label} is much {size} than in the annotations, and {other}"

@@ -5,33 +5,15 @@ other video. So a renamed video retrains nothing, and a new unlabelled one spare
 """
 
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Generic, TypeVar
 
-from pydantic import TypeAdapter
-
+from surgphase.archive.operations import Entry, Operation
+from surgphase.core.manifest import Manifest
+from surgphase.core.timeline import Timeline
+from surgphase.core.workspace import TEACHER, WORK
 from surgphase.errors import Problem
-from surgphase.files import write_text
-from surgphase.labels.timeline import Timeline
-from surgphase.workspace import WORK
+from surgphase.evaluation.metrics import Scored
 
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Operation:
-    id: str  # A hash of the video's content
-    duration: float
-    split: str
-    timeline: Timeline | None
-    pictures: str = ""  # Once it is decoded, a hash of how: that carries a change downstream.
-
-
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    parts: tuple[Path, ...]
-    operation: Operation
+ALONE = "student_alone"  # The student as the mini-set's annotations alone would have taught it
 
 
 @dataclass(frozen=True)
@@ -48,18 +30,6 @@ class MiniSet:
     folds: int
 
 
-class Manifest(Generic[T]):
-    def __init__(self, path: Path, kind: type[T]) -> None:
-        self.path, self._kind = path, kind
-
-    def read(self) -> T:
-        return TypeAdapter(self._kind).validate_json(self.path.read_bytes())
-
-    def write(self, value: T) -> None:
-        write_text(self.path, TypeAdapter(self._kind).dump_json(value, indent=1).decode())
-
-
-FOUND = Manifest(WORK / "scan" / "videos.json", list[Entry])
 ANNOTATED = Manifest(WORK / "scan" / "annotated.json", Annotated)
 SCAN_PROBLEMS = Manifest(WORK / "scan" / "problems.json", list[Problem])
 RETRIES = Manifest(WORK / "scan" / "retries.json", dict[str, str])
@@ -71,3 +41,36 @@ UNDECODABLE = Manifest(WORK / "frames" / "problems.json", list[tuple[Entry, Prob
 UNFAMILIAR = Manifest(WORK / "labelled" / "problems.json", list[tuple[Entry, Problem]])
 # Every familiar training video, with its annotation if it is in the mini-set, completed.
 COMPLETED = Manifest(WORK / "pseudo_label" / "videos.json", list[Operation])
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A stretch of the teacher's labels, in seconds."""
+
+    start: float
+    end: float
+    chance: float  # That a label in it is wrong, from 0 to 1
+    reason: str  # In plain words
+
+
+@dataclass(frozen=True)
+class Labelled:
+    entry: Entry
+    timeline: Timeline  # As in outputs/labels
+    doubts: list[Doubt]  # The most doubtful first. They do not overlap.
+    unfamiliar: str  # How it is unlike the annotated videos, in plain words; empty if it is not.
+
+
+LABELLED = Manifest(WORK / "labelled" / "videos.json", list[Labelled])
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    predicted: dict[str, dict[str, Timeline]]  # By model, and by held-out video
+    tested: list[str]  # The annotated test videos, in the order of their names
+    scores: dict[str, Scored]  # By model. Empty without such videos.
+    delays: dict[str, float]  # The seconds by which a live model looks ahead
+
+
+EVALUATED = Manifest(WORK / "evaluate" / "results.json", Evaluated)
+CROSS_VALIDATED = Manifest(TEACHER.with_name("folds.json"), Scored)  # Only if there were folds

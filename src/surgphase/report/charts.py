@@ -1,8 +1,20 @@
-"""Where a chart's ticks and points go. The templates draw them."""
+"""The figures behind the page's charts, and where their ticks and points go."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtrit
+
+from surgphase.evaluation.metrics import Scored
+from surgphase.pipeline.manifests import Labelled
+from surgphase.report.ribbons import origin
+
+FEWEST = 3  # Two videos can agree by chance, and then show no noise at all.
 
 
 @dataclass(frozen=True)
@@ -35,3 +47,64 @@ def line_chart(lines: Mapping[str, Sequence[tuple[float, float]]], percent: bool
     points = [point for line in lines.values() for point in line]
     heights = [100.0] if percent else [y for _, y in points]
     return LineChart(Axis.over((x for x, _ in points), whole=True), Axis.over(heights), lines)
+
+
+@dataclass(frozen=True)
+class Benefit:
+    verdict: Literal["helped", "hurt", "noise", "too few"]
+    gain: float  # In points of accuracy
+    margin: float | None  # Half the width of its 95% interval
+    better: int  # The videos on which the taught student is ahead
+
+
+def benefit(taught: Sequence[float], alone: Sequence[float]) -> Benefit:
+    """A paired t-test on the two students' accuracies, by video."""
+    gains = [first - second for first, second in zip(taught, alone, strict=True)]
+    gain, better = fmean(gains), sum(each > 0 for each in gains)
+    if len(gains) < FEWEST:
+        return Benefit("too few", gain, None, better)
+    margin = float(stdtrit(len(gains) - 1, 0.975)) * stdev(gains) / math.sqrt(len(gains))
+    if abs(gain) <= margin:
+        return Benefit("noise", gain, margin, better)
+    return Benefit("helped" if gain > 0 else "hurt", gain, margin, better)
+
+
+def confusion(scored: Scored) -> dict[str, dict[str, float]]:
+    """By true phase, the percent of its time that got each label."""
+    totals = defaultdict[str, float](float)
+    for truth, _, seconds in scored.confusion:
+        totals[truth] += seconds
+    shares: dict[str, dict[str, float]] = {truth: {} for truth in totals}
+    for truth, predicted, seconds in scored.confusion:
+        shares[truth][predicted] = 100 * seconds / totals[truth]
+    return shares
+
+
+@dataclass(frozen=True)
+class Duration:
+    """A phase's seconds in a video, all its stretches together, over the videos that have it."""
+
+    videos: int
+    quantiles: list[float]  # At 5, 25, 50, 75 and 95%
+    annotated: float | None  # The median over those that are wholly annotated
+
+
+def durations(videos: Sequence[Labelled]) -> dict[str, Duration]:
+    """By phase. Unfamiliar videos are left out: their phases may mean nothing."""
+    everywhere, annotated = defaultdict(list), defaultdict(list)
+    for video in (each for each in videos if not each.unfamiliar):
+        seconds = defaultdict[str, float](float)
+        for segment in video.timeline.segments:
+            seconds[segment.phase] += segment.end - segment.start
+        for phase, total in seconds.items():
+            everywhere[phase].append(total)
+            if origin(video) == "annotated":
+                annotated[phase].append(total)
+    return {
+        phase: Duration(
+            len(totals),
+            np.percentile(totals, [5, 25, 50, 75, 95]).tolist(),
+            float(np.median(annotated[phase])) if annotated[phase] else None,
+        )
+        for phase, totals in everywhere.items()
+    }

@@ -1,21 +1,31 @@
 """All that the report tells of, read from the workspace."""
 
 import platform
+from collections import defaultdict
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
+from statistics import fmean
 
-from surgphase import workspace
+from surgphase.archive.operations import Operation
+from surgphase.config.params import Params
+from surgphase.core import workspace
+from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import Problem
-from surgphase.params import Params
-from surgphase.pipeline.evaluated import CROSS_VALIDATED, EVALUATED, Evaluated, Scored
-from surgphase.pipeline.labelled import Labelled
-from surgphase.pipeline.learning import read_curves
-from surgphase.pipeline.manifests import MINISET, Operation
-from surgphase.pipeline.problems import report_problems
-from surgphase.report.study import read_study
-from surgphase.training.curves import Curve
+from surgphase.evaluation.metrics import Scored
+from surgphase.pipeline.journal import read_curves
+from surgphase.pipeline.manifests import CROSS_VALIDATED, EVALUATED, MINISET, Evaluated, Labelled
+from surgphase.pipeline.publishing import report_problems
+from surgphase.training.optimiser import Curve
 
 LIBRARIES = ("surgphase", "torch", "timm", "av", "numpy", "dvc")
+
+
+ROWS = {
+    "CNN-biLSTM-CRF, no teacher": "Teacher",
+    "CNN-LSTM, with teacher": "Student",
+    "CNN-LSTM, no teacher": "Student without the teacher",
+}
 
 
 @dataclass(frozen=True)
@@ -45,3 +55,23 @@ def gather(params: Params, videos: list[Labelled]) -> Findings:
         sorted(report_problems()),
         {name: version(name) for name in LIBRARIES} | {"Python": platform.python_version()},
     )
+
+
+def read_study(runs: Path) -> dict[str, list[tuple[int, float]]]:
+    """Each model's mean accuracy by size. Empty unless `runs` is a table as a study writes it."""
+    repeats: dict[str, dict[int, list[float]]] = {row: defaultdict(list) for row in ROWS}
+    try:
+        table = find_header(read_rows(runs), "row", "score", "size", "value")
+        if not table:
+            return {}
+        columns = [table.column(title) for title in ("row", "score", "size", "value")]
+        for row, score, size, value in (map(each.cell, columns) for each in table.rows):
+            if row in ROWS and score == "accuracy":
+                repeats[row][int(size.removeprefix("all "))].append(float(value))
+    except (FileError, ValueError):
+        return {}
+    return {
+        ROWS[row]: [(size, fmean(sizes[size])) for size in sorted(sizes)]
+        for row, sizes in repeats.items()
+        if sizes
+    }

@@ -9,12 +9,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from surgphase.labels.times import clock
-from surgphase.pipeline.evaluated import ALONE
-from surgphase.report.benefit import FEWEST, benefit
-from surgphase.report.charts import Axis, line_chart
-from surgphase.report.confusion import confusion
-from surgphase.report.durations import durations
+from surgphase.core.timeline import clock
+from surgphase.pipeline.manifests import ALONE
+from surgphase.report.charts import FEWEST, Axis, benefit, confusion, durations, line_chart
 from surgphase.report.findings import Findings
 from surgphase.report.ribbons import origin, ribbons
 from surgphase.review.ranking import rank

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from surgphase.labels.timeline import Timeline
-from surgphase.pipeline.evaluated import Evaluated
-from surgphase.pipeline.labelled import Labelled
+from surgphase.core.timeline import Timeline
+from surgphase.pipeline.manifests import Evaluated, Labelled
 from surgphase.review.ranking import NEGLIGIBLE, Suggestion
 
 DOUBTS = 5  # Shown for a video

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from surgphase import workspace
-from surgphase.files import atomic
-from surgphase.pipeline.labelled import Labelled
-from surgphase.pipeline.results import publish_file
-from surgphase.tables import csv_text
+from surgphase.core import workspace
+from surgphase.core.files import atomic
+from surgphase.core.tables import csv_text
+from surgphase.pipeline.manifests import Labelled
+from surgphase.pipeline.publishing import publish_file
 
 SCHEMA = pa.schema(
     {

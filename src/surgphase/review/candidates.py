@@ -5,27 +5,26 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
-from surgphase import workspace
+from surgphase.archive.inventory import take_inventory
 from surgphase.archive.minisets import annotate_first
-from surgphase.archive.names import VideoNames
-from surgphase.archive.stock import take_stock
-from surgphase.archive.video import Video
+from surgphase.archive.operations import Entry, Operation, Video
+from surgphase.config.params import Params
+from surgphase.core import workspace
+from surgphase.core.timeline import Segment, Timeline
 from surgphase.errors import UserError
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.params import Params
-from surgphase.pipeline.labelled import LABELLED, Doubt, Labelled
-from surgphase.pipeline.manifests import Entry, Operation
+from surgphase.labels.matching import VideoNames
+from surgphase.pipeline.manifests import LABELLED, Doubt, Labelled
 from surgphase.review.ranking import Suggestion, rank
 
 FIRST = "There is no teacher yet, and its length is typical. Annotate it from scratch."
 
 
-def sound_stock(params: Params) -> tuple[list[Video], dict[str, str]]:
+def sound_inventory(params: Params) -> tuple[list[Video], dict[str, str]]:
     """The videos and their content ids, unless some split or annotation cannot be read.
 
     A test video could then pass for a training one, and be shown with the teacher's labels.
     """
-    found, ids = take_stock(params)
+    found, ids = take_inventory(params)
     if found.blocking:
         lines = "".join(f"\n  {problem}" for problem in found.blocking)
         raise UserError(f"no video is chosen for review until these are mended.{lines}")

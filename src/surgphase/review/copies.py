@@ -8,14 +8,14 @@ from pathlib import Path
 import av
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
-from surgphase.archive.video import Video
-from surgphase.files import atomic
-from surgphase.progress import progress
+from surgphase.archive.operations import Video
+from surgphase.config.sections import VideoSettings
+from surgphase.core.files import atomic
+from surgphase.core.progress import progress
 from surgphase.review.handout import RATE, on_frame
-from surgphase.video.child import sample_in_child
-from surgphase.video.picture import pixels
+from surgphase.video.decode.child import sample_in_child
+from surgphase.video.preprocessing import pixels
 from surgphase.video.sampling import Sample
-from surgphase.video.settings import VideoSettings
 
 LONGER_SIDE = 640
 # A keyframe every five seconds keeps seeking quick. Without B-frames no edit list shifts the start.

@@ -3,10 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from surgphase.core.timeline import Segment, Stretch, Timeline, clock, during, joined, pieces
 from surgphase.labels.draft import AnnotationError
-from surgphase.labels.overlay import Stretch, during, joined, pieces
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.labels.times import clock
 from surgphase.review.handout import Stamp
 
 _ROUNDING = 1e-6

@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from surgphase.labels import elan
-from surgphase.labels.assemble import check_marks
-from surgphase.labels.draft import AnnotationError, Draft
-from surgphase.labels.overlay import Stretch
-from surgphase.labels.reviews import STAMP, TIER
+from surgphase.core.tables import fold
+from surgphase.core.timeline import Stretch
+from surgphase.labels.draft import AnnotationError, Draft, check_marks
+from surgphase.labels.formats import elan
+from surgphase.labels.formats.reviews import STAMP, TIER
 from surgphase.review.handout import (
     CHECKED,
     DOUBT,
@@ -19,7 +19,6 @@ from surgphase.review.handout import (
     Returns,
     read_stamp,
 )
-from surgphase.tables import fold
 
 STRETCHES, WHOLE, REASONS = "Stretches", "Whole video", "Reasons"
 _SCHEMA = {

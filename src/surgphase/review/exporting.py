@@ -3,20 +3,20 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from html import escape
 from pathlib import Path
 
-from surgphase import workspace
+from surgphase.config.params import Params
+from surgphase.core import workspace
+from surgphase.core.files import remove_abandoned, write_text
+from surgphase.core.timeline import Timeline
 from surgphase.errors import UserError
-from surgphase.files import remove_abandoned, write_text
-from surgphase.labels.timeline import Timeline
-from surgphase.params import Params
-from surgphase.pipeline.labelled import Labelled
+from surgphase.pipeline.manifests import Labelled
 from surgphase.review import elan, folder, label_studio
-from surgphase.review.candidates import current, named, sound_stock, suggestions
+from surgphase.review.candidates import current, named, sound_inventory, suggestions
 from surgphase.review.copies import write_copy
 from surgphase.review.handout import RATE, Handout, Stamp, on_frame, on_frames
 from surgphase.review.ranking import Suggestion
-from surgphase.review.webvtt import subtitles
 from surgphase.video.recording import VideoError
 
 MAX_DOUBTS = 10  # Each takes a row of Label Studio's timeline.
@@ -39,7 +39,7 @@ class Export:
 
 def export(params: Params, written: Sequence[str], count: int) -> Export:
     """The videos that are named, or else the first `count` that are worth annotating."""
-    found, ids = sound_stock(params)
+    found, ids = sound_inventory(params)
     videos = {video.name: video for video in found}
     labelled = {each.entry.name: each for each in current(found, ids, params)}
     ranked = {each.name: each for each in suggestions(list(labelled.values()), params.seed)}
@@ -82,3 +82,21 @@ def hand_out(video: Labelled, suggestion: Suggestion | None, now: float) -> Hand
         return Handout(stamp, "It was exported by name.", [])
     doubts = (replace(d, start=on_frame(d.start), end=on_frame(d.end)) for d in suggestion.doubts)
     return Handout(stamp, suggestion.reason, [d for d in doubts if d.start < d.end][:MAX_DOUBTS])
+
+
+def subtitles(handout: Handout) -> str:
+    cues = [
+        (s.start, s.end, s.phase + (f" ({s.confidence:.0%})" if s.source == "teacher" else ""))
+        for s in handout.stamp.shown.segments
+    ]
+    cues += [(each.start, each.end, f"Doubt: {each.reason}") for each in handout.doubts]
+    blocks = (
+        f"{_time(start)} --> {_time(end)}\n{escape(' '.join(text.split()), quote=False)}"
+        for start, end, text in sorted(cues, key=lambda cue: cue[0])
+    )
+    return "\n\n".join(["WEBVTT", *blocks]) + "\n\n"
+
+
+def _time(seconds: float) -> str:
+    minutes, milliseconds = divmod(round(1000 * seconds), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"

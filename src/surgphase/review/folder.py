@@ -7,9 +7,9 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from surgphase import workspace
+from surgphase.core import workspace
+from surgphase.core.files import remove_abandoned, write_text
 from surgphase.errors import UserError
-from surgphase.files import remove_abandoned, write_text
 
 VIDEOS = workspace.REVIEW / "videos"
 CONFIG = workspace.REVIEW / "label-studio" / "config.xml"

@@ -6,10 +6,9 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from surgphase.core.timeline import Stretch, Timeline
 from surgphase.labels.draft import AnnotationError, Draft
-from surgphase.labels.overlay import Stretch
-from surgphase.labels.timeline import Timeline
-from surgphase.pipeline.labelled import Doubt
+from surgphase.pipeline.manifests import Doubt
 
 # Frames a second in the copies. Label Studio draws a cell for each, so more would mean scrolling.
 RATE = 5

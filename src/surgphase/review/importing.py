@@ -6,22 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from surgphase import workspace
-from surgphase.archive.stock import take_stock
-from surgphase.archive.video import Video
+from surgphase.archive.inventory import take_inventory
+from surgphase.archive.operations import Video
+from surgphase.config.params import Params
+from surgphase.core import workspace
+from surgphase.core.tables import FileError
+from surgphase.core.timeline import Segment, Stretch, Timeline, clock, listed
 from surgphase.errors import UserError
-from surgphase.labels.documents import read_json, read_xml
 from surgphase.labels.draft import AnnotationError, Draft, Mark
-from surgphase.labels.overlay import Stretch, listed
-from surgphase.labels.timeline import Segment, Timeline
-from surgphase.labels.times import clock
+from surgphase.labels.formats.documents import read_json, read_xml
 from surgphase.labels.vocabulary import Vocabulary
-from surgphase.params import Params
 from surgphase.review import elan, label_studio
 from surgphase.review.edits import Verdict, combine, judge
 from surgphase.review.handout import CHECKED, FRAME, Returned, Returns
 from surgphase.review.storing import review_file, store
-from surgphase.tables import FileError
 
 
 @dataclass
@@ -45,7 +43,7 @@ def import_reviews(
     params: Params, paths: Sequence[Path], *, overwrite: bool = False, annotator: str | None = None
 ) -> Import:
     returns = _read_all(paths, annotator)
-    found, ids = take_stock(params)
+    found, ids = take_inventory(params)
     videos = {ids[video.name]: video for video in found.videos}
     stamps = [*(each.stamp for each in returns.work), *(stamp for stamp, _ in returns.notes)]
     outcomes = {

@@ -7,12 +7,11 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree.ElementTree import Comment, Element, SubElement, indent, tostring
 
-from surgphase import workspace
-from surgphase.labels.assemble import check_marks
-from surgphase.labels.draft import AnnotationError, Draft, Mark
-from surgphase.labels.label_studio import Annotation, Region, marks_of, tasks_in
-from surgphase.labels.overlay import Stretch
-from surgphase.labels.reviews import STAMP
+from surgphase.core import workspace
+from surgphase.core.timeline import Stretch
+from surgphase.labels.draft import AnnotationError, Draft, Mark, check_marks
+from surgphase.labels.formats.label_studio import Annotation, Region, marks_of, tasks_in
+from surgphase.labels.formats.reviews import STAMP
 from surgphase.review.handout import (
     CHECKED,
     DOUBT,

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from surgphase.labels.times import clock
-from surgphase.pipeline.labelled import Doubt, Labelled
+from surgphase.core.timeline import clock
+from surgphase.pipeline.manifests import Doubt, Labelled
 
 # Seconds. An annotation that leaves less than this to the teacher, in all, counts as whole.
 NEGLIGIBLE = 2.0

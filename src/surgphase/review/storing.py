@@ -7,17 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from surgphase import workspace
-from surgphase.archive.video import Video
+from surgphase.archive.operations import Video
+from surgphase.config.params import Params
+from surgphase.core import workspace
+from surgphase.core.files import write_text
+from surgphase.core.timeline import Segment, Stretch, Timeline, during, joined, pieces
 from surgphase.errors import UserError
-from surgphase.files import write_text
-from surgphase.labels.assemble import assemble, cut
-from surgphase.labels.overlay import Stretch, during, joined, pieces
-from surgphase.labels.read import read_file
-from surgphase.labels.reviews import SUFFIX, review_csv
-from surgphase.labels.timeline import Segment, Timeline
+from surgphase.labels.draft import assemble, cut
+from surgphase.labels.formats.registry import read_file
+from surgphase.labels.formats.reviews import SUFFIX, review_csv
 from surgphase.labels.vocabulary import Vocabulary
-from surgphase.params import Params
 from surgphase.review.handout import FRAME, on_frame
 
 

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from surgphase.archive.operations import Operation
+from surgphase.config.params import Params
+from surgphase.config.sections import Schedule
 from surgphase.models.temporal import Kind
-from surgphase.params import Params
-from surgphase.pipeline.manifests import Operation
-from surgphase.study.cells import Map, work_out
-from surgphase.study.cnns import Tuning
-from surgphase.study.material import Draw, Material
-from surgphase.study.models import Labelling, Temporal, Training
-from surgphase.training.settings import Schedule
+from surgphase.study.dataset import Dataset, Draw
+from surgphase.study.jobs import Labelling, Map, Temporal, Training, Tuning, work_out
 
 TEACHER: Kind = "cnn-bilstm-crf"
 STUDENTS: tuple[Kind, ...] = ("cnn-lstm", TEACHER)
@@ -44,7 +42,7 @@ def recipes(params: Params) -> dict[Kind, Temporal]:
         changes = schedule.model_dump()
         if "lstm" not in kind:  # Dropout is for an LSTM's output, and would fall on the features.
             changes["dropout"] = 0.0
-        if "crf" not in kind:  # A linear path's logits need smoothing, so they must be let go of.
+        if "crf" not in kind:  # A ridge probe's logits need smoothing, so they must be let go of.
             changes["restraint"] = 0.0
         return Temporal(kind, params.teacher.model_copy(update=changes))
 
@@ -71,19 +69,19 @@ def part_variants(params: Params) -> list[Variant]:
 
 
 def experiment(
-    material: Material,
+    dataset: Dataset,
     draws: Sequence[Draw],
     variants: Sequence[Variant],
     params: Params,
     map_cells: Map,
 ) -> list[Run]:
-    """Run what is not stored yet. No cell is given a training or test label outside its draw."""
-    val, test = material.split("val"), [_hidden(each) for each in material.split("test")]
+    """Run what is not stored yet. No job is given a training or test label outside its draw."""
+    val, test = dataset.split("val"), [_hidden(each) for each in dataset.split("test")]
     models = recipes(params)
 
     def without_teacher(draw: Draw) -> Run:
         pool = [
-            each if each.id in draw.videos else _hidden(each) for each in material.split("train")
+            each if each.id in draw.videos else _hidden(each) for each in dataset.split("train")
         ]
         cnn = Tuning([each for each in pool if each.timeline], val, params)
         alone = {k: Labelling(Training(cnn, cnn.train, m), test) for k, m in models.items()}
@@ -104,11 +102,9 @@ def experiment(
         return replace(run, taught=taught, arst=arst)
 
     runs = [without_teacher(draw) for draw in draws]
-    work_out((cell for run in runs for cell in (*run.alone.values(), run.completed)), map_cells)
+    work_out((job for run in runs for job in (*run.alone.values(), run.completed)), map_cells)
     runs = [with_teacher(run) for run in runs]
-    work_out(
-        (cell for run in runs for cell in (*run.taught.values(), *run.arst.values())), map_cells
-    )
+    work_out((job for run in runs for job in (*run.taught.values(), *run.arst.values())), map_cells)
     return runs
 
 

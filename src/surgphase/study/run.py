@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from surgphase import workspace
-from surgphase.params import Params
-from surgphase.pipeline.results import publish
-from surgphase.study import texts
-from surgphase.study.cells import Map
+from surgphase.config.params import Params
+from surgphase.core import workspace
+from surgphase.pipeline.publishing import publish
+from surgphase.study import rendering
+from surgphase.study.dataset import Dataset
 from surgphase.study.experiments import Run, band_variants, experiment, part_variants
-from surgphase.study.figures import table_png
-from surgphase.study.material import Material
+from surgphase.study.jobs import Map
+from surgphase.study.rendering import table_png
 from surgphase.study.tables import Tables
 
 
@@ -24,30 +24,29 @@ def run_study(
 
     Without `sizes`, those of the paper's that the videos fill are taken.
     """
-    found = Material.found(params)
+    found = Dataset.found(params)
     draws = found.draws(sizes, repeats, params.seed)
-    material = found.decoded(params)
-    if len(material.entries) < len(found.entries):
-        draws = material.draws(sizes, repeats, params.seed)
-    for problem in material.problems:
+    dataset = found.decoded(params)
+    if len(dataset.entries) < len(found.entries):
+        draws = dataset.draws(sizes, repeats, params.seed)
+    for problem in dataset.problems:
         print(f"Set aside: {problem}")
 
     widths, parts = band_variants(bands), part_variants(params) if bands else []
-    runs = experiment(material, draws, [*widths, *parts], params, map_cells)
-    scored = Tables(material, runs, params)
+    runs = experiment(dataset, draws, [*widths, *parts], params, map_cells)
+    scored = Tables(dataset, runs, params)
     tables = scored.teacher_student() + (scored.arst(widths, parts) if bands else [])
 
     files: dict[str, str | bytes] = {
-        "study.md": texts.study_markdown(tables, material, repeats),
-        "runs.csv": texts.runs_csv(tables),
-        "minisets.csv": texts.minisets_csv(material, draws),
+        "study.md": rendering.study_markdown(tables, dataset, repeats),
+        "runs.csv": rendering.runs_csv(tables),
+        "minisets.csv": rendering.minisets_csv(dataset, draws),
     }
     for table in tables:
-        files[f"{table.file}.csv"] = texts.table_csv(table)
+        files[f"{table.file}.csv"] = rendering.table_csv(table)
         files[f"{table.picture}.png"] = table_png(table)
     for name in publish(workspace.STUDY, files):
         print(f"Your {name} was moved to {workspace.EDITED / workspace.STUDY.name}.")
-    print(
-        f"\n{texts.table_markdown(tables[0])}\nThe results are in {workspace.STUDY / 'study.md'}."
-    )
+    print(f"\n{rendering.table_markdown(tables[0])}")
+    print(f"The results are in {workspace.STUDY / 'study.md'}.")
     return runs

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from statistics import fmean, stdev
 from typing import NamedTuple
 
-from surgphase.labels.timeline import Timeline
-from surgphase.metrics import Scores, score
+from surgphase.config.params import Params
+from surgphase.core.timeline import Timeline
+from surgphase.evaluation.metrics import Scores, score
 from surgphase.models.temporal import Kind
-from surgphase.params import Params
+from surgphase.study.dataset import Dataset, Draw
 from surgphase.study.experiments import STUDENTS, TEACHER, Run, Variant
-from surgphase.study.material import Draw, Material
-from surgphase.study.models import Labelling
+from surgphase.study.jobs import Labelling
 
 NAMES: dict[Kind, str] = {
     "cnn": "CNN",
@@ -24,6 +25,15 @@ FEATURES = {"spatial": "Spatial", "tecno": "TeCNO"}
 PER_PHASE = ("precision", "recall")
 OVERALL = ("accuracy", *PER_PHASE, "f1")
 ARST_SCORES = ("accuracy", *PER_PHASE, "jaccard")
+
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "jaccard": "Jaccard",
+}
 
 
 class Series(NamedTuple):
@@ -44,10 +54,10 @@ class Table:
 
 
 class Tables:
-    def __init__(self, material: Material, runs: Sequence[Run], params: Params) -> None:
+    def __init__(self, dataset: Dataset, runs: Sequence[Run], params: Params) -> None:
         self._runs, self._params = runs, params
         self._test, self._train = (
-            {each.id: each.timeline for each in material.split(split) if each.timeline}
+            {each.id: each.timeline for each in dataset.split(split) if each.timeline}
             for split in ("test", "train")
         )
         self._tested = cache(lambda labelling: self._score(self._test, labelling))
@@ -169,3 +179,25 @@ class Tables:
 
 def _series(name: str, scores: Mapping[Draw, Scores], keys: Sequence[str]) -> Series:
     return Series(name, {k: {draw: s.summary[k] for draw, s in scores.items()} for k in keys})
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # The sample's. None for a single run.
+
+
+def column(draw: Draw) -> str:
+    return f"all {len(draw.videos)}" if draw.size is None else str(draw.size)
+
+
+def columns(table: Table) -> list[str]:
+    draws = (draw for each in table.series for values in each.scores.values() for draw in values)
+    return list(dict.fromkeys(map(column, draws)))
+
+
+def spreads(values: Mapping[Draw, float]) -> dict[str, Spread]:
+    """By column."""
+    repeats: dict[str, list[float]] = {}
+    for draw, value in values.items():
+        repeats.setdefault(column(draw), []).append(value)
+    return {name: Spread(fmean(v), stdev(v) if len(v) > 1 else None) for name, v in repeats.items()}

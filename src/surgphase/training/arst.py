@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from surgphase.config.sections import ARSTSettings
 from surgphase.errors import UserError
-from surgphase.hardware import device
-from surgphase.models.linear_path import Evidence
-from surgphase.models.refiner import Refiner
-from surgphase.training.arst_settings import ARSTSettings
+from surgphase.models.arst.stream import Refiner
+from surgphase.models.probe import Emissions
+from surgphase.models.runtime import device
 from surgphase.training.examples import Example
-from surgphase.training.linear_path import fit_path
-from surgphase.training.temporal import accuracy, descend
+from surgphase.training.probe import fit_probe
+from surgphase.training.temporal import accuracy, fit
 
 CLIP = 32  # Samples in each clip of a batch, unless the band needs more.
 LATEST_POSITION = 100_000  # Beyond the longest wavelength of the positional encoding.
@@ -31,27 +31,27 @@ def train_arst(
     torch.manual_seed(seed)
     model = _untrained(examples[0].features().shape[1], phases, settings).to(device()).eval()
     arst = model.arst
-    unseen = [] if model.path is None else fit_path(model.path, examples)
+    unseen = [] if model.probe is None else fit_probe(model.probe, examples)
     restraint = settings.restraint / len(examples) if settings.priors else 0.0
 
-    def video(index: int) -> tuple[Evidence, Tensor]:
-        evidence = unseen[index] if unseen else model.evidence(examples[index].features())
-        return evidence, examples[index].labels.to(device())
+    def video(index: int) -> tuple[Emissions, Tensor]:
+        emissions = unseen[index] if unseen else model.emissions(examples[index].features())
+        return emissions, examples[index].labels.to(device())
 
     def extractor_loss(index: int) -> Tensor:
-        evidence, labels = video(index)
-        stages = arst.extractor(model.inputs(evidence)).logits
-        return torch.stack([_loss(x, labels, evidence.logits, restraint) for x in stages]).sum()
+        emissions, labels = video(index)
+        stages = arst.extractor(model.inputs(emissions)).logits
+        return torch.stack([_loss(x, labels, emissions.logits, restraint) for x in stages]).sum()
 
     @torch.no_grad()
     def extractor_score() -> float:
-        inputs = (model.inputs(model.evidence(each.features())) for each in validation)
+        inputs = (model.inputs(model.emissions(each.features())) for each in validation)
         return accuracy([arst.extractor(each).phases.cpu() for each in inputs], validation)
 
     def transformer_loss(index: int) -> Tensor:
-        evidence, labels = video(index)
+        emissions, labels = video(index)
         with torch.no_grad():
-            extraction = arst.extractor(model.inputs(evidence))
+            extraction = arst.extractor(model.inputs(emissions))
         clips = _clips(len(labels), settings).to(device())
         extraction, labels = extraction.at(clips), labels[clips]
         fed = _corrupt(labels, phases, settings.corruption)
@@ -64,11 +64,9 @@ def train_arst(
     count = len(examples)
     chooser = extractor_score if validation else None
     schedule = settings.extractor
-    descend(
-        arst.extractor, extractor_loss, count, schedule, seed, "Training the extractor", chooser
-    )
+    fit(arst.extractor, extractor_loss, count, schedule, seed, "Training the extractor", chooser)
     chooser = score if validation else None
-    descend(arst.transformer, transformer_loss, count, settings, seed, "Training ARST", chooser)
+    fit(arst.transformer, transformer_loss, count, settings, seed, "Training ARST", chooser)
     return model
 
 

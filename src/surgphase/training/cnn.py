@@ -14,14 +14,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.transforms import InterpolationMode, v2
 
-from surgphase.cnn import CNN, picture_tensor
-from surgphase.hardware import device, pictures_at_once, precision
-from surgphase.models.backbone import PREFIX
-from surgphase.progress import progress
-from surgphase.side_by_side import side_by_side
+from surgphase.config.sections import PretrainSettings
+from surgphase.core.progress import progress
+from surgphase.models.backbone.cnn import CNN, picture_tensor
+from surgphase.models.backbone.network import PREFIX
+from surgphase.models.runtime import device, parallel_map, pictures_at_once, precision
+from surgphase.training.checkpoints import Stateful, Steps
+from surgphase.training.examples import SNIPPET, sample_weights
 from surgphase.training.optimiser import BestCheckpoint, Optimiser
-from surgphase.training.resume import Stateful, Steps
-from surgphase.training.settings import PretrainSettings
 
 VALIDATION_PICTURES = 256
 
@@ -57,7 +57,7 @@ def fine_tune(
         return result
 
     def activations(pictures: Tensor) -> Tensor:
-        return torch.cat(list(side_by_side(through_trunk, pictures.split(pictures_at_once()))))
+        return torch.cat(list(parallel_map(through_trunk, pictures.split(pictures_at_once()))))
 
     size = cnn.architecture.size
     with torch.no_grad(), _mixed_precision():
@@ -77,7 +77,7 @@ def fine_tune(
     remaining = Steps(steps, [part for learner in learners for part in learner.parts])
     draws = _draws(videos, settings.balance, seed, skip=remaining.first * pictures_a_step)
     drawn = (list(islice(draws, pictures_a_step)) for _ in range(remaining.first, steps))
-    loader = side_by_side(_unpack, drawn)
+    loader = parallel_map(_unpack, drawn)
     for step in progress(remaining, "Fine-tuning the CNN"):
         sources, pictures, labels = next(loader)
         batch = activations(augment(pictures.to(device(), non_blocking=True)))
@@ -179,3 +179,31 @@ def _augmentation(name: str, size: int) -> Callable[[Tensor], Tensor]:
     # A GPU would wait for Python, so there a few pictures share each random change.
     compose, alike = v2.Compose(changes), 1 if device().type == "cpu" else 8
     return lambda pictures: torch.cat([compose(part) for part in pictures.split(alike)])
+
+
+def pool_snippets(
+    videos: Sequence[Footage], groups: Sequence[Sequence[int]]
+) -> tuple[list[Footage], list[list[int]]]:
+    """The same labelled samples and groups, as videos that each deserve a turn to give a picture.
+
+    Snippets are dealt out to as many new videos as they are worth, or else to the fuller videos.
+    One that some group leaves out stays as it is, so that its labels cannot reach that group.
+    """
+    sample_weight = sample_weights(each.labels for each in videos)
+    shared = set(groups[0]).intersection(*groups)
+    snippets = sorted(i for i in shared if sample_weight[i] < SNIPPET)
+    others = [i for i in range(len(videos)) if i not in snippets]
+    spare = [(i, int(t)) for i in snippets for t in np.flatnonzero(videos[i].labels >= 0)]
+
+    def joined(samples: Sequence[tuple[int, int]]) -> Footage:
+        labels = np.array([videos[i].labels[t] for i, t in samples])
+        return Footage(lambda k: videos[samples[k][0]].jpeg(samples[k][1]), labels)
+
+    pooled = [videos[i] for i in others]
+    if pools := int(sample_weight[snippets].sum()):
+        pooled += [joined(spare[k::pools]) for k in range(pools)]
+    elif spare:
+        own = [[(i, t) for t in range(len(videos[i].labels))] for i in others]
+        pooled = [joined(samples + spare[k :: len(own)]) for k, samples in enumerate(own)]
+    added = range(len(others), len(pooled))
+    return pooled, [[*(k for k, i in enumerate(others) if i in group), *added] for group in groups]

@@ -20,7 +20,7 @@ class Example(NamedTuple):
     manual: bool = True
 
 
-def worths(videos: Iterable[ArrayLike]) -> NDArray[np.float64]:
+def sample_weights(videos: Iterable[ArrayLike]) -> NDArray[np.float64]:
     """What each video's labels count for, in videos: 1 for the fullest annotation."""
     coverage = np.array([(np.asarray(labels) >= 0).mean() for labels in videos])
     relative: NDArray[np.float64] = coverage / coverage.max()

@@ -1,20 +1,55 @@
-"""What both training loops share: Adam on a schedule, and the choice of a checkpoint."""
+"""What both training loops share: Adam on a schedule, its curve, and the choice of a checkpoint."""
 
 import copy
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from surgphase.config.sections import Schedule
 from surgphase.errors import UserError
-from surgphase.training.curves import new_points
-from surgphase.training.settings import Schedule
+
+Points = list[tuple[int, float]]  # The steps done, and a value
+
 
 WARM_UP = 0.2  # Of the steps, when annealing.
 FEWEST_POINTS, MOST_POINTS = 5, 40  # In a curve of the loss.
+
+
+@dataclass(frozen=True)
+class Curve:
+    loss: Points  # The mean over the steps since the point before
+    validation: Points  # Accuracy in percent. Empty without validation videos.
+
+
+_recorded: ContextVar[dict[str, list[Points]] | None] = ContextVar("recorded", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[Curve]]:
+    """When the block ends, the list holds each loop's curve, in the order in which they began."""
+    curves: list[Curve] = []
+    kinds: dict[str, list[Points]] = {"loss": [], "validation": []}
+    token = _recorded.set(kinds)
+    try:
+        yield curves
+    finally:
+        _recorded.reset(token)
+    curves += [Curve(*pair) for pair in zip(kinds["loss"], kinds["validation"], strict=True)]
+
+
+def new_points(kind: str) -> Points:
+    """A loop's `loss` or `validation`, to be filled in place."""
+    points: Points = []
+    if kinds := _recorded.get():
+        kinds[kind].append(points)
+    return points
 
 
 class Optimiser:

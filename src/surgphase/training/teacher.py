@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from surgphase.models.temporal import Guess, TemporalModel, calibrate
-from surgphase.training.examples import Example, folds, worths
-from surgphase.training.settings import TemporalSettings
+from surgphase.config.sections import TemporalSettings
+from surgphase.models.teacher import Teacher
+from surgphase.models.temporal import Prediction, calibrate
+from surgphase.training.examples import Example, folds, sample_weights
 from surgphase.training.temporal import train_temporal
 
 # Marginals from few videos are far too sure. With this many, their logits are halved.
@@ -31,7 +32,7 @@ def train_teacher(
     settings: TemporalSettings,
     seed: int,
     truth: Mapping[int, Tensor] | None = None,
-) -> tuple[TemporalModel, dict[int, Guess]]:
+) -> tuple[Teacher, dict[int, Prediction]]:
     """The teacher, and training videos' phases from a fold that never saw their labels.
 
     The first view is the main CNN's. Each other belongs to a fold, and comes from a CNN that was
@@ -41,10 +42,11 @@ def train_teacher(
     """
     judged = {i: each.labels for i, each in enumerate(views[0].train)} if truth is None else truth
 
-    def train(view: Videos, indices: Sequence[int]) -> TemporalModel:
+    def train(view: Videos, indices: Sequence[int]) -> Teacher:
         examples = [view.train[i] for i in indices]
         model = train_temporal("cnn-bilstm-crf", examples, view.val, phases, settings, seed)
-        videos = worths(each.labels for each in examples).sum()
+        assert isinstance(model, Teacher)
+        videos = sample_weights(each.labels for each in examples).sum()
         model.calibration[0] = videos / (videos + HALF_SURE)
         return model
 
@@ -52,7 +54,7 @@ def train_teacher(
     teacher = train(views[0], everything)
     teacher.familiarity.fit((each.features() for each in views[0].train), len(everything))
     splits = folds(everything, len(views) - 1, sorted(judged))
-    raw: dict[int, Guess] = {}
+    raw: dict[int, Prediction] = {}
     for view, (kept, held) in zip(views[1:], splits, strict=True):
         model = train(view, kept)
         raw |= {i: model.label(view.train[i].features()) for i in held}
@@ -65,7 +67,7 @@ def train_teacher(
         calibration = fit(kept)
         for i in held:
             confidence = calibrate(torch.from_numpy(raw[i].confidence), calibration)
-            unseen[i] = Guess(raw[i].phases, confidence.numpy())
+            unseen[i] = Prediction(raw[i].phases, confidence.numpy())
     if raw:
         slope, intercept = fit(everything).tolist()
         teacher.calibration[0] *= slope
@@ -73,7 +75,7 @@ def train_teacher(
     return teacher, dict(sorted(unseen.items()))
 
 
-def _fit_calibration(videos: Sequence[tuple[Guess, Tensor]]) -> Tensor:
+def _fit_calibration(videos: Sequence[tuple[Prediction, Tensor]]) -> Tensor:
     """Platt scaling, in which each video weighs the same."""
     known = [
         (

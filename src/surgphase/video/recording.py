@@ -1,6 +1,8 @@
 """One operation's footage, as it lies on disk."""
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +11,9 @@ from surgphase.errors import UserError
 
 MAX_SIDE = 8192
 MAX_HOURS = 48
+
+
+_FRAME = re.compile(r"(?!\.)(.*?)([0-9]+)([^0-9]*\.(?:jpe?g|png|bmp|tiff?|webp))", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -76,3 +81,12 @@ def check_duration(seconds: float) -> None:
         raise Unusable(
             f"runs past the limit of {MAX_HOURS} hours. Split it, or mend its timestamps or rate."
         )
+
+
+def numbered_series(files: Iterable[Path]) -> list[list[tuple[int, Path]]]:
+    """Sets of pictures whose names differ only in their last number, each sorted by it."""
+    series = defaultdict(list)
+    for path in files:
+        if match := _FRAME.fullmatch(path.name):
+            series[match[1].lower(), match[3].lower()].append((int(match[2]), path))
+    return sorted(sorted(frames) for frames in series.values() if len(frames) > 1)

@@ -1,28 +1,55 @@
-"""A recording's pictures at regular times."""
+"""From frames at any times to samples at regular ones."""
 
-from collections.abc import Generator
-from contextlib import closing
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from surgphase.video.parts import open_parts
-from surgphase.video.recording import Recording, blame, check_duration
-from surgphase.video.sampler import Sample, Sampler
-from surgphase.video.settings import VideoSettings
+import av
 
-__all__ = ["Sample", "sample"]
+from surgphase.config.sections import VideoSettings
+from surgphase.video.preprocessing import Framer
+
+_ROUNDING = 5e-6  # Times are whole microseconds, which must not make a frame late for its sample.
 
 
-def sample(recording: Recording, settings: VideoSettings) -> Generator[Sample, None, float]:
-    """Yield the samples, and return the duration in seconds.
+class Sample(NamedTuple):
+    time: float
+    jpeg: bytes
 
-    A VideoError may come after the last sample, so keep nothing until the generator has ended.
-    """
-    sampler, end = Sampler(settings), 0.0
-    for part in open_parts(recording, settings):
-        with blame(part.path), closing(part.frames(end, settings.fps)) as frames:
-            for shown in frames:
-                check_duration(shown.time)
-                yield from sampler.show(shown)
-            end = part.end
-            check_duration(end)
-            yield from sampler.until(end)
-    return end
+
+class Shown(NamedTuple):
+    """A frame, and the second at which it comes on screen."""
+
+    time: float
+    frame: av.VideoFrame
+
+
+def next_sample(time: float, fps: float) -> int:
+    """The number of the first sample at or after `time`."""
+    return math.ceil((time - _ROUNDING) * fps)
+
+
+class Sampler:
+    """Sample k has time k / fps, and shows the frame that is on screen then."""
+
+    def __init__(self, settings: VideoSettings) -> None:
+        self._fps = settings.fps
+        self._framer = Framer(settings)
+        self._count = 0
+        self._frame: av.VideoFrame | None = None
+
+    def show(self, shown: Shown) -> Iterator[Sample]:
+        """The samples that fall before this frame."""
+        yield from self.until(shown.time)
+        self._frame = shown.frame
+
+    def until(self, time: float) -> Iterator[Sample]:
+        stop = next_sample(time, self._fps)
+        if self._frame is not None and self._count < stop:
+            jpeg = self._framer(self._frame)
+            yield from (Sample(k / self._fps, jpeg) for k in range(self._count, stop))
+            self._count = stop
+
+    def skip_to(self, time: float) -> None:
+        """Leave out the samples before `time`, of which nothing was seen."""
+        self._count = max(self._count, next_sample(time, self._fps))

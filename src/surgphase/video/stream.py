@@ -1,16 +1,38 @@
 """Samples from a camera or a stream URL, kept current and carried across breaks."""
 
+import re
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
+import av
+from av.container import InputContainer
+
+from surgphase.config.sections import VideoSettings
 from surgphase.errors import UserError
-from surgphase.video.connection import Break, Connection, connect
-from surgphase.video.sampler import Sample, Sampler
-from surgphase.video.settings import VideoSettings
-from surgphase.video.source import describe
-from surgphase.video.track import Track
+from surgphase.video.decode.clock import Packet, container_name
+from surgphase.video.decode.track import Track, demux, video_stream
+from surgphase.video.recording import Unusable
+from surgphase.video.sampling import Sample, Sampler
+
+_URL = re.compile(r"([a-z][a-z0-9+.-]*)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+_NETWORK = {
+    # Without `file`, so that a playlist cannot point at this machine's disks.
+    "protocol_whitelist": "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,srt,crypto",
+    "rtsp_flags": "prefer_tcp",
+    "overrun_nonfatal": "1",
+    "analyzeduration": str(av.time_base // 2),
+}
+
+
+_PLAYLISTS = {"hls", "dash", "sdp"}  # Their size is that of the list, not of the video.
+_END_SLACK_SECONDS = 0.5
+_OUTRUN_SECONDS = 2.0
+
 
 GIVE_UP_SECONDS = 300.0
 
@@ -18,6 +40,126 @@ _SILENCE_SECONDS = 10.0  # With no picture for this long, a source has stalled.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
 _FINITE_ATTEMPTS = 3
 _ONE_THREAD_PIXELS = 1920 * 1200  # More threads decode faster, but each holds a frame back.
+
+
+def is_live_source(source: str) -> bool:
+    """Whether `source` names a camera or a stream, and not a file or a folder of frames."""
+    if _URL.match(source):
+        return True
+    path = Path(source)
+    if path.exists():
+        return path.is_char_device()
+    return source.isdecimal() or source.startswith(("/dev/", "video="))
+
+
+def describe(source: str) -> str:
+    """A name that is safe to print. A URL's user, path and query may all hold a password."""
+    if not (url := _URL.match(source)):
+        return f"camera {source.rpartition('@')[2]}"
+    if "@" in url[3]:  # A password with a slash in it: where it ends is anyone's guess.
+        return f"the {url[1]} stream"
+    return f"{url[1]}://{url[2].rpartition('@')[2]}"
+
+
+def open_source(source: str, timeout: float) -> InputContainer:
+    driver, options = None, {}
+    if _URL.match(source):
+        options = _NETWORK
+    elif sys.platform == "darwin":
+        driver, options = "avfoundation", {"framerate": "30"}
+    elif sys.platform == "win32":
+        driver = "dshow"
+    else:
+        driver, source = "v4l2", f"/dev/video{source}" if source.isdecimal() else source
+    return av.open(
+        source,
+        "r",
+        format=driver,
+        container_options=options,
+        metadata_errors="replace",
+        # Opening may have to wait for a keyframe as well.
+        timeout=(2 * timeout, timeout),
+    )
+
+
+class Break(Exception):
+    """Its message is the cause, and never holds the URL."""
+
+
+class Connection:
+    def __init__(self, container: InputContainer, silence: float, stop: threading.Event) -> None:
+        self._container, self._silence, self._stop = container, silence, stop
+        self.stream = video_stream(container)
+        self._sized = bool(container.size) and container_name(self.stream) not in _PLAYLISTS
+        self._stated = (container.duration or 0) / av.time_base
+        if container_name(self.stream) == "mov" and not self.stream.frames:
+            self._stated = 0  # It counts only the fragments seen so far.
+        self._furthest = 0.0
+        self._deadline = time.monotonic() + 2 * silence
+        self.heard_at = 0.0
+        """When the last packet of video arrived."""
+        self.cause: str | None = None
+        """Why a live source's packets ended."""
+
+    @property
+    def finite(self) -> bool:
+        """Whether it states its size, or a duration that it has not outrun."""
+        return self._sized or (self._stated > 0 and self._furthest < self._stated + _OUTRUN_SECONDS)
+
+    def saw_picture(self) -> None:
+        self._deadline = time.monotonic() + self._silence
+
+    def packets(self) -> Iterator[Packet]:
+        """Raises Break if a finite source stops early, so that no incomplete frame is shown."""
+        cause = "it closed the connection"
+        try:
+            yield from self._read()
+            whole = self._sized
+        except (av.FFmpegError, TimeoutError) as error:
+            whole, cause = False, _cause(error, self._silence)
+        if self._sized and container_name(self.stream) == "mov" and not self.heard_at:
+            cause += " (an MP4 needs its index at the start, or a server that can send ranges)"
+        if not self.finite:
+            self.cause = cause
+        elif not whole and (self._sized or self._furthest < self._stated - _END_SLACK_SECONDS):
+            raise Break(cause)
+
+    def _read(self) -> Iterator[Packet]:
+        """Looks at every stream, since sound may go on when the picture has stopped."""
+        start = (self._container.start_time or 0) / av.time_base
+        for packet in demux(self._container):
+            if self._stop.is_set():
+                raise Break("it was closed here")
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            if self.finite and packet.is_corrupt and container_name(self.stream) == "mov":
+                raise Break("it sent only part of a frame")
+            if self._stated and packet.pts is not None:
+                end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                self._furthest = max(self._furthest, end - start)
+            if packet.stream.index == self.stream.index:
+                self.heard_at = time.monotonic()
+                yield packet
+
+
+@contextmanager
+def connect(source: str, silence: float, stop: threading.Event) -> Iterator[Connection]:
+    """`silence` is the seconds with no picture that count as a stall. Raises Break."""
+    try:
+        with open_source(source, silence) as container:
+            yield Connection(container, silence, stop)
+    except (av.FFmpegError, Unusable) as error:
+        raise Break(_cause(error, silence)) from None
+
+
+def _cause(error: Exception, silence: float) -> str:
+    if isinstance(error, av.ExitError | TimeoutError):
+        return f"no picture came for {silence:g} s"
+    if isinstance(error, av.ProtocolNotFoundError):
+        return "this build of PyAV lacks that protocol"
+    if isinstance(error, av.FFmpegError):
+        return str(error.strerror)
+    return f"it {str(error).partition('.')[0]}"
 
 
 def watch(

@@ -1,0 +1,1 @@
+"""Making, upgrading, purging and mending a workspace, and the synthetic demo."""

@@ -1,0 +1,182 @@
+"""Removing what the workspace and DVC keep of deleted videos. When in doubt, none is deleted."""
+
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from jinja2.utils import htmlsafe_json_dumps
+
+from surgphase.admin.recovery import idle_repository
+from surgphase.archive.identity import forget_all_but, joined_id, part_ids
+from surgphase.archive.inventory import read_register, take_inventory, write_register
+from surgphase.cache import store as cache
+from surgphase.cache.features import features_in
+from surgphase.config.params import Params
+from surgphase.core import workspace
+from surgphase.core.files import remove_all_but
+from surgphase.core.tables import FileError, find_header, read_rows
+from surgphase.errors import UserError
+from surgphase.pipeline.publishing import withdraw, withdraw_file
+from surgphase.review import folder as review
+from surgphase.video.discovery import find_recordings
+from surgphase.video.recording import VideoError
+
+
+@dataclass(frozen=True)
+class Deleted:
+    videos: dict[str, str]  # The last name of each by content id, or else that id
+    names: set[str]  # All that they have had, but for those that another video has had too
+    present: list[tuple[Path, ...]]  # The files and operations that are still there
+
+
+def deleted_videos(params: Params, cached: Iterable[str]) -> Deleted:
+    """Among all that the archive has held, and the content ids in `cached`.
+
+    A video is not deleted while its bytes lie anywhere in the archive, usable or not, nor while a
+    file that cannot be used lies in its place.
+    """
+    found, usable = take_inventory(params)
+    recordings, refused = find_recordings(workspace.VIDEOS)
+    files = [each.parts[0] for each in recordings] + [Path(each.file) for each in refused]
+    if not files:
+        raise UserError(
+            f"{workspace.VIDEOS} holds no video, so nothing is purged. If it is a share, mount it."
+        )
+    ids = part_ids(files)
+    for each in ids.values():
+        if isinstance(each, VideoError):
+            raise UserError(f"{each} It may be a video that was moved, so nothing is purged.")
+    content = {each for each in ids.values() if isinstance(each, str)}
+    used = {part for video in found.videos for part in video.recording.parts}
+    # A copy is set aside too, but it has been read, and is no damaged form of what lay there.
+    readable = {ids.get(part) for part in used}
+    unusable = {path for path in files if ids[path] not in readable}
+
+    register, gone = read_register(), {}
+    for video, record in register.items():
+        places = zip(record.part_ids, record.parts, strict=True)
+        if not all(part in content or path in unusable for part, path in places):
+            gone[video] = record.names[-1]
+    known = {*register, *usable.values(), *(joined_id([each]) for each in content)}
+    gone |= {video: video for video in cached if video not in known}
+
+    names = {name for video in gone.keys() & register for name in register[video].names}
+    kept = {name for video in register.keys() - gone for name in register[video].names}
+    present = [*((path,) for path in files), *(video.recording.parts for video in found.videos)]
+    return Deleted(gone, names - kept, present)
+
+
+def purge(params: Params, *, dry_run: bool = False) -> list[str]:
+    """Returns the deleted videos' names. If it is interrupted, running it again finishes it."""
+    with idle_repository() as repo:
+        cached = [each.name for each in cache.VIDEOS.glob("[!.]*")]
+        deleted = deleted_videos(params, [*cached, *review.copied_videos()])
+        if not dry_run:  # The memo also names files that were never usable.
+            weights = [[params.pretrain.weights]] if params.pretrain.weights else []
+            forget_all_but([*deleted.present, *weights])
+        if dry_run or not deleted.videos:
+            return sorted(deleted.videos.values())
+        _purge_outputs(deleted)
+        _purge_report(deleted)
+        review.purge(deleted.videos)
+        _purge_objects(Path(repo.cache.local.path), deleted)
+        site = Path(repo.site_cache_dir).resolve()
+        repo.close()
+        # It lists the path of every file that DVC has hashed, and only saves hashing them again.
+        shutil.rmtree(site.parent if site.is_relative_to(Path.cwd()) else site, ignore_errors=True)
+        for video in deleted.videos:
+            if (cache.VIDEOS / video).exists():
+                shutil.rmtree(cache.VIDEOS / video)
+        write_register({v: each for v, each in read_register().items() if v not in deleted.videos})
+    return sorted(deleted.videos.values())
+
+
+def _purge_outputs(deleted: Deleted) -> None:
+    """What a run would drop too, had there been one since."""
+    named = {features_in(workspace.FEATURES, name) for name in deleted.names}
+    features = set(workspace.FEATURES.parent.rglob("*.parquet"))
+    own = {_file(p) for video in deleted.videos for p in (cache.VIDEOS / video).glob("*.parquet")}
+    for path in features:
+        if path in named or path.stem in deleted.videos or _file(path) in own:
+            path.unlink()
+    if workspace.FEATURES.exists():
+        remove_all_but(workspace.FEATURES, features)
+    withdraw(workspace.LABELS, {f"{name}.csv" for name in deleted.names})
+    models = [folder.name for folder in workspace.PREDICTIONS.glob("*")]
+    withdraw(workspace.PREDICTIONS, {f"{m}/{name}.csv" for m in models for name in deleted.names})
+    scores = (p for p in workspace.SCORES.glob("*/by_video.csv") if _lists(p, deleted))
+    withdraw(workspace.SCORES, {path.relative_to(workspace.SCORES).as_posix() for path in scores})
+
+
+def _purge_report(deleted: Deleted) -> None:
+    """Each of its files that holds one of them. The next full run writes it again."""
+    if workspace.REPORT.exists():
+        page = workspace.REPORT.read_bytes()
+        names = (htmlsafe_json_dumps(name, ensure_ascii=False) for name in deleted.names)
+        if any(f'"name":{name}'.encode() in page for name in names):
+            workspace.REPORT.unlink()
+    if _lists(workspace.SEGMENTS, deleted):
+        withdraw_file(workspace.SEGMENTS)
+    with suppress(FileNotFoundError, pa.ArrowInvalid):
+        table = pq.read_table(workspace.SEGMENTS_PARQUET, columns=["video"])
+        if deleted.names.intersection(table["video"].to_pylist()):
+            workspace.SEGMENTS_PARQUET.unlink()
+
+
+def _lists(table: Path, deleted: Deleted) -> bool:
+    """Whether its first column names one of them."""
+    try:
+        return any(row.cells[0] in deleted.names for row in read_rows(table)[1:])
+    except FileError:
+        return False
+
+
+def _file(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _purge_objects(store: Path, deleted: Deleted) -> None:
+    """DVC stores each file under its hash, and each version of a folder as a list of them."""
+    listings, theirs, others = [], set(), set()
+    for listing in store.glob("*/*.dir"):
+        for name, md5 in _entries(listing):
+            stored = store / md5[:2] / md5[2:]
+            if _is_about(name, stored, deleted):
+                theirs.add(stored)
+                listings.append(listing)
+            else:
+                others.add(stored)  # Two videos can have the very same labels.
+    for path in [*(theirs - others), *listings]:
+        path.unlink(missing_ok=True)
+
+
+def _entries(listing: Path) -> Iterator[tuple[str, str]]:
+    return ((each["relpath"], each["md5"]) for each in json.loads(listing.read_bytes()))
+
+
+def _is_about(name: str, stored: Path, deleted: Deleted) -> bool:
+    """A listing does not say which folder it is of, so its files' headers have to."""
+    stem, _, suffix = name.rpartition(".")
+    below = stem.partition("/")[2]
+    if suffix == "parquet":
+        return stem in deleted.names or stem in deleted.videos or below in deleted.videos
+    scores = below == "by_video"
+    if suffix != "csv" or not (scores or stem in deleted.names or below in deleted.names):
+        return False
+    if not stored.exists():  # It was never fetched, or an interrupted purge has removed it.
+        return True
+    try:
+        rows = read_rows(stored)
+    except FileError:
+        return False
+    if find_header(rows, "start", "end", "phase", "source"):
+        return stem in deleted.names
+    if find_header(rows, "start", "end", "phase"):
+        return below in deleted.names
+    return scores and _lists(stored, deleted)

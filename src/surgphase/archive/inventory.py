@@ -1,0 +1,219 @@
+"""What the pipeline will make of `data/`, and a register of all the videos that it has held."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import av
+from pydantic import TypeAdapter
+
+from surgphase.archive.availability import check_mounts, note_mounts, only_settled
+from surgphase.archive.copies import drop_copies
+from surgphase.archive.identity import READERS, Memo, check_unchanged, joined_id, part_ids, size_of
+from surgphase.archive.listing import read_listing
+from surgphase.archive.operations import Video, assemble
+from surgphase.config.params import Params
+from surgphase.config.sections import VideoSettings
+from surgphase.core import workspace
+from surgphase.core.files import write_text
+from surgphase.core.hashing import code_hash, digest
+from surgphase.errors import Problem, UserError
+from surgphase.labels.collect import Annotations, collect_annotations
+from surgphase.video.decode.child import probe_in_child
+from surgphase.video.discovery import find_recordings
+from surgphase.video.recording import Recording, VideoError, VideoFacts
+
+_REGISTER = workspace.LEDGERS / "register.json"
+
+
+@dataclass(frozen=True)
+class Inventory:
+    videos: list[Video]  # Sorted by name.
+    blocking: list[Problem]  # Nothing may be trained until these are mended.
+    problems: list[Problem]  # Inputs that were set aside while the rest goes on.
+
+
+def inspect_data(params: Params) -> Inventory:
+    """Look through the workspace in the current folder. Only the cache is written."""
+    found, problems = only_settled(*find_recordings(workspace.VIDEOS))
+    refused = _refused(problems, found)
+    check_mounts(each.parts[0] for each in (*found, *refused))
+    entries, blocking = read_listing()
+    operations = assemble([*found, *refused], entries)
+
+    files = {file.parts[0]: file for file in found}
+    whole = []
+    for recording in operations.recordings:
+        if missing := [part for part in recording.parts if part not in files]:
+            if len(recording.parts) > 1:
+                problems.append(set_aside(recording, missing[0], "it cannot be used"))
+        elif recording.name not in operations.incomplete:
+            whole.append(recording)
+    facts, stamps, broken = _probe_all(whole, params.video)
+    usable = {each.name: [files[p] for p in each.parts] for each in whole if each.name in facts}
+    names = {each.name for each in (*operations.recordings, *found, *refused)}
+    annotations = _annotations(usable, facts, names, params)
+
+    splits, timelines = operations.splits, annotations.timelines
+    videos = [
+        Video(each, facts[name], splits.get(name, "train"), timelines.get(name), stamps[name])
+        for each in whole
+        if (name := each.name) in usable
+    ]
+    videos, conflicts, copies = drop_copies(videos, stated=splits)
+    if not videos:
+        text = "it holds no usable video. Put recordings there or, if it is a share, mount it."
+        blocking.append(Problem(workspace.VIDEOS.as_posix(), text))
+    return Inventory(
+        videos,
+        sorted({*blocking, *operations.blocking, *annotations.blocking, *conflicts}),
+        sorted({*problems, *operations.problems, *annotations.problems, *broken, *copies}),
+    )
+
+
+def _refused(problems: Sequence[Problem], found: Sequence[Recording]) -> list[Recording]:
+    """The files that the search itself set aside. Rows and annotations may still name them."""
+    taken = {recording.name for recording in found}
+    paths = {
+        (path if path.is_dir() else path.with_suffix(""))
+        .relative_to(workspace.VIDEOS)
+        .as_posix(): path
+        for path in (Path(problem.file) for problem in problems)
+        if workspace.VIDEOS in path.parents
+    }
+    return [Recording(name, (path,)) for name, path in paths.items() if name not in taken]
+
+
+def _annotations(
+    files_of: dict[str, list[Recording]],
+    facts: dict[str, VideoFacts],
+    names: set[str],
+    params: Params,
+) -> Annotations:
+    """Timelines by operation. One named after a file must not be lost when an operation owns it."""
+    owners = {
+        f.name: name for name, files in files_of.items() for f in files if f.name not in facts
+    }
+    parts = [file for files in files_of.values() for file in files if file.name in owners]
+    extents = _probe_all(parts, params.video)[0] | facts
+    only = {file: name for file, name in owners.items() if len(files_of[name]) == 1}
+    annotations = collect_annotations(
+        workspace.ANNOTATIONS, extents, params.phases, params.labels, names - extents.keys(), only
+    )
+    for file in parts:
+        if annotations.timelines.pop(file.name, None):
+            operation = owners[file.name]
+            text = (
+                f"it has an annotation of its own, but belongs to the operation {operation}. "
+                "Keep one annotation with that name, timed from the start of the first part."
+            )
+            annotations.blocking.append(Problem(file.parts[0].as_posix(), text))
+    return annotations
+
+
+def _probe_all(
+    recordings: Sequence[Recording], settings: VideoSettings
+) -> tuple[dict[str, VideoFacts], dict[str, str], list[Problem]]:
+    """The facts and the stamps of those that can be used, by name, and the others' problems."""
+    question = digest(
+        [code_hash("surgphase.video.decode.reader"), av.__version__, settings.model_dump_json()]
+    )
+    codec = TypeAdapter(VideoFacts)
+
+    def attempt(recording: Recording) -> tuple[VideoFacts, str] | Problem:
+        def probe() -> str:
+            size = sum(map(size_of, recording.parts))
+            return codec.dump_json(probe_in_child(recording, settings, size)).decode()
+
+        try:
+            memo = Memo(question, recording.parts)
+            return codec.validate_json(memo.answer(probe)), memo.stamp
+        except VideoError as error:
+            return set_aside(recording, error.path, error.reason, error.passing)
+
+    facts, stamps, problems = {}, {}, []
+    with ThreadPoolExecutor(READERS) as pool:
+        for recording, outcome in zip(recordings, pool.map(attempt, recordings), strict=True):
+            if isinstance(outcome, Problem):
+                problems.append(outcome)
+            else:
+                facts[recording.name], stamps[recording.name] = outcome
+    return facts, stamps, problems
+
+
+def set_aside(recording: Recording, part: Path, reason: str, passing: bool = False) -> Problem:
+    if len(recording.parts) > 1:
+        reason = f"{reason.rstrip('.')}. The whole operation {recording.name} is set aside."
+    return Problem(part.as_posix(), reason, passing)
+
+
+@dataclass
+class Record:
+    """A video that the archive has held."""
+
+    part_ids: list[str]
+    names: list[str]  # Each that it has had, the latest last
+    parts: list[Path]  # Where it was last seen
+
+
+def take_inventory(params: Params) -> tuple[Inventory, dict[str, str]]:
+    """The survey, and the content id of each of its videos by name."""
+    # Files may be moved or written to meanwhile. A second look costs little, and mostly settles it.
+    with suppress(UserError):
+        found, records, settled = _look(params)
+        if settled:
+            return found, _enrol(records)
+    found, records, _ = _look(params)
+    return found, _enrol(records)
+
+
+def read_register() -> dict[str, Record]:
+    """By content id."""
+    text = _REGISTER.read_bytes() if _REGISTER.exists() else b"{}"
+    return TypeAdapter(dict[str, Record]).validate_json(text)
+
+
+def write_register(records: dict[str, Record]) -> None:
+    write_text(_REGISTER, TypeAdapter(dict[str, Record]).dump_json(records).decode())
+
+
+def _look(params: Params) -> tuple[Inventory, dict[str, Record], bool]:
+    found = inspect_data(params)
+    ids = part_ids(part for video in found.videos for part in video.recording.parts)
+    records, videos, problems = {}, [], []
+    for video in found.videos:
+        parts = video.recording.parts
+        try:
+            known = [_known(ids[part]) for part in parts]
+            # Otherwise it could have become a copy of another since copies were looked for.
+            check_unchanged(parts, video.stamp)
+        except VideoError as error:
+            problems.append(set_aside(video.recording, error.path, error.reason, error.passing))
+        else:
+            records[joined_id(known)] = Record(known, [video.name], list(parts))
+            videos.append(video)
+    found = replace(found, videos=videos, problems=sorted([*found.problems, *problems]))
+    paths = [Path(each.file) for each in (*found.blocking, *found.problems)]
+    vanished = any(workspace.VIDEOS in path.parents and not path.exists() for path in paths)
+    return found, records, not problems and not vanished
+
+
+def _known(answer: str | VideoError) -> str:
+    if isinstance(answer, VideoError):
+        raise answer
+    return answer
+
+
+def _enrol(present: dict[str, Record]) -> dict[str, str]:
+    earlier = read_register()
+    records = dict(earlier)
+    for video, record in present.items():
+        former = earlier[video].names if video in earlier else []
+        names = [name for name in former if name not in record.names] + record.names
+        records[video] = replace(record, names=names)
+    if records != earlier:
+        write_register(records)
+    note_mounts(part for record in present.values() for part in record.parts)
+    return {record.names[-1]: video for video, record in present.items()}

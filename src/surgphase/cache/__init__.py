@@ -1,0 +1,1 @@
+"""Each video's pictures and features, and the executor that fills them in."""

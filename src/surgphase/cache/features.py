@@ -1,0 +1,132 @@
+"""A video's features, computed once for each top of a CNN.
+
+On disk they are Parquet, with the columns `time`, `f0`, `f1` and so on.
+"""
+
+import filecmp
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from torch import Tensor
+
+from surgphase.archive.operations import Operation
+from surgphase.cache import store
+from surgphase.cache.executor import executor
+from surgphase.cache.pictures import pictures
+from surgphase.config.sections import ClusterSettings, VideoSettings
+from surgphase.core import workspace
+from surgphase.core.files import atomic, remove_all_but, scratch
+from surgphase.core.hashing import code_hash, digest
+from surgphase.core.progress import progress
+from surgphase.models.backbone.cnn import CNN, Embedder
+
+
+def embed(
+    cnn: CNN,
+    operations: Sequence[Operation],
+    video: VideoSettings,
+    cluster: ClusterSettings | None = None,
+) -> dict[str, list[Path]]:
+    """By content id, the cache's features from each of the CNN's tops."""
+    paths = {each.id: feature_paths(cnn, each) for each in operations}
+    missing = [each for each in operations if not all(path.exists() for path in paths[each.id])]
+    if missing and cluster and cluster.address:
+        with executor(cluster) as pool, scratch(workspace.CACHE) as weights:
+            cnn.write(weights)
+            job = partial(_embed_on_worker, weights, video)
+            done = pool.map(job, missing, [paths[each.id] for each in missing])
+            list(progress(done, "Features of videos", len(missing)))
+    elif missing:
+        embedder = Embedder(cnn)
+        for number, each in enumerate(missing, 1):
+            frames = pictures(each, video)
+            jpegs = progress(frames, f"Features of video {number} of {len(missing)}", len(frames))
+            _embed(embedder, jpegs, paths[each.id], video)
+    return paths
+
+
+def feature_paths(cnn: CNN, operation: Operation) -> list[Path]:
+    code = code_hash("surgphase.models.backbone.cnn", "surgphase.cache.features")
+    ingredients = ([operation.pictures, key, code] for key in cnn.keys)
+    return [store.entry(operation.id, "features.parquet", each) for each in ingredients]
+
+
+def _embed(
+    embedder: Embedder, jpegs: Iterable[bytes], paths: Sequence[Path], video: VideoSettings
+) -> None:
+    for path, features in zip(paths, embedder(jpegs), strict=True):
+        if not path.exists():
+            write_features(path, features, video.fps)
+
+
+def _embed_on_worker(
+    weights: Path, video: VideoSettings, operation: Operation, paths: Sequence[Path]
+) -> None:
+    if not all(path.exists() for path in paths):  # A lost worker's jobs are run again.
+        _embed(_embedder(weights), pictures(operation, video), paths, video)
+
+
+@lru_cache(maxsize=1)
+def _embedder(weights: Path) -> Embedder:
+    """A scratch file's name is never used twice."""
+    return Embedder(CNN.read(weights))
+
+
+def write_features(path: Path, features: Tensor, fps: float) -> None:
+    columns = {f"f{i}": column for i, column in enumerate(features.T.contiguous().numpy())}
+    key = digest([features.numpy().tobytes(), repr(fps)])
+    table = pa.table({"time": np.arange(len(features)) / fps} | columns, metadata={"key": key})
+    with atomic(path) as temporary:
+        pq.write_table(table, temporary, use_dictionary=False, write_statistics=False)
+
+
+def read_features(path: Path) -> Tensor:
+    """[samples, features]."""
+    # A cluster's worker outlives a run, and may meet the same path with other features.
+    status = path.stat()
+    return _read(path.absolute(), status.st_ino, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, *_version: int) -> Tensor:
+    columns = pq.ParquetFile(path).read(use_threads=False).columns[1:]
+    return torch.from_numpy(np.stack([column.to_numpy() for column in columns], 1))
+
+
+def features_key(path: Path) -> str:
+    """A hash of the file's values, without reading them."""
+    key: bytes = pq.read_metadata(path).metadata[b"key"]
+    return key.decode()
+
+
+def link_features(folder: Path, sources: Mapping[str, Path]) -> None:
+    """Make `folder` hold these entries, by name, at no cost in disk space where links exist.
+
+    Those that it has already are left untouched, so that DVC does not hash them again.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    targets = {features_in(folder, name): source for name, source in sources.items()}
+    remove_all_but(folder, targets)
+    for target, source in targets.items():
+        if not (target.exists() and _same(target, source)):
+            with atomic(target) as partial:
+                try:
+                    os.link(source, partial)
+                except OSError:
+                    shutil.copyfile(source, partial)
+
+
+def features_in(folder: Path, name: str) -> Path:
+    return folder / f"{name}.parquet"
+
+
+def _same(target: Path, source: Path) -> bool:
+    """Whether `target` is a link to `source`, or else a copy with the same bytes."""
+    return target.samefile(source) or filecmp.cmp(target, source, shallow=False)

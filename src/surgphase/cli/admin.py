@@ -1,0 +1,129 @@
+"""`surgphase init`, `check`, `purge`, `recover` and `demo`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from surgphase.cli.printing import say
+from surgphase.core import workspace
+from surgphase.errors import UserError
+
+LIGHT_SETTINGS = {"video": {"size": 96}, "pretrain": {"backbone": "resnet18.a1_in1k"}}
+# Synthetic operations must never join a real archive, so the demo uses only a folder that it made.
+MARKER = ".synthetic"
+
+RESULTS = {
+    workspace.LABELS: "phase labels for every operation",
+    workspace.SEGMENTS: "the same in one table",
+    workspace.METRICS: "scores on the test operations",
+    workspace.MODEL: "the model, for `surgphase predict`",
+}
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The workspace's folder.")],
+    preset: Annotated[
+        str | None, typer.Option(help="Start from these settings: paper is the published model.")
+    ] = None,
+    upgrade: Annotated[
+        bool, typer.Option("--upgrade", help="Refresh the pipeline, keeping data and settings.")
+    ] = False,
+) -> None:
+    """Make a workspace, with git and DVC set up."""
+    from surgphase.admin.scaffold import create_workspace, preset_settings, upgrade_workspace
+
+    if upgrade and preset:
+        raise UserError("--upgrade keeps your settings. Use --preset in a new folder instead.")
+    if upgrade:
+        for path in upgrade_workspace(folder):
+            print(f"{path.with_suffix('')} had been edited. Your version is now {path}.")
+        print(f"The workspace {folder} is up to date.")
+        return
+    create_workspace(folder, preset_settings(preset) if preset else None)
+    print(
+        f"Made the workspace {folder}. In that folder:\n"
+        f"  1. Put recordings in {workspace.VIDEOS}, and annotations in {workspace.ANNOTATIONS}.\n"
+        f"  2. List your procedure's phases in {workspace.PARAMS}.\n"
+        "  3. Run `surgphase check`, then `dvc repro`."
+    )
+
+
+def check() -> None:
+    """Say what the pipeline will make of data/, before it starts. Exits with 1 on a problem."""
+    from surgphase.archive.inventory import inspect_data
+    from surgphase.archive.preflight import preflight
+    from surgphase.config.params import read_params
+
+    params = read_params()
+    lines, problems = preflight(inspect_data(params), params)
+    say(*lines)
+    if problems:
+        raise typer.Exit(1)
+
+
+def purge(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+) -> None:
+    """Remove the pictures, features and labels of videos that were deleted from data/videos/."""
+    from surgphase.admin import purge as purging
+    from surgphase.config.params import read_params
+
+    videos = purging.purge(read_params(), dry_run=dry_run)
+    for name in videos:
+        print(name if name.isprintable() else ascii(name))
+    if not videos:
+        print("No deleted video has left anything to purge.")
+    elif dry_run:
+        print(f"{len(videos)} deleted videos would be purged.")
+    else:
+        print(
+            f"{len(videos)} deleted videos were purged. Run `dvc repro`, if you have not since "
+            "deleting them, to write the scores and the report again, and to drop their names "
+            "from the lists in outputs/ and work/.\n"
+            "Not touched: DVC remotes, trained weights, backups, and your own files in data/."
+        )
+
+
+def recover() -> None:
+    """Mend DVC's lock files, if `dvc repro` refuses to start after a crash or a full disk."""
+    from surgphase.admin import recovery
+    from surgphase.config.params import read_params
+
+    read_params()
+    if broken := recovery.recover():
+        print(f"dvc.lock could not be read, and is now {broken}.")
+    print("Go on with `dvc repro`.")
+
+
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the demo.")],
+) -> None:
+    """Run the whole pipeline on synthetic operations, in a workspace of their own."""
+    from surgphase.admin.scaffold import create_workspace, upgrade_workspace
+    from surgphase.admin.synthetic import write_archive
+    from surgphase.config.params import read_params
+
+    if not (folder / MARKER).exists() and any(folder.glob("*")):
+        raise UserError(f"{folder} holds other files. Name a new or empty folder for the demo.")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / MARKER).touch()
+    if (folder / workspace.PARAMS).exists():
+        upgrade_workspace(folder)
+    else:
+        create_workspace(folder, LIGHT_SETTINGS)
+    write_archive(folder, read_params(folder / workspace.PARAMS).phases)
+
+    # The stages call `python`, which must be this one even if its environment is not activated.
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    repro = [sys.executable, "-m", "dvc", "repro"]
+    if subprocess.run(repro, cwd=folder, env=os.environ | {"PATH": path}).returncode:
+        raise UserError(f"`dvc repro` failed in {folder}. Its messages are above.")
+    print("\nThe results, on synthetic operations:")
+    for result, meaning in RESULTS.items():
+        print(f"  {folder / result}: {meaning}")
+    report = (folder / workspace.REPORT).resolve().as_uri()
+    print(f"\nStart with the report, in a browser:\n  {report}")

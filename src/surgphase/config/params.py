@@ -1,0 +1,85 @@
+"""`params.yaml`, read and checked."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError, field_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from surgphase.config.sections import (
+    ARSTSettings,
+    ClusterSettings,
+    IntakeSettings,
+    LabelSettings,
+    PretrainSettings,
+    SampleSettings,
+    Section,
+    StudentSettings,
+    StudySettings,
+    TemporalSettings,
+    VideoSettings,
+)
+from surgphase.core import workspace
+from surgphase.errors import UserError
+
+
+class Params(Section):
+    phases: list[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] = Field(
+        min_length=2
+    )
+    seed: int = Field(ge=0, lt=2**32)
+    checkpoint_seconds: float = Field(ge=0)
+    cluster: ClusterSettings
+    video: VideoSettings
+    labels: LabelSettings
+    intake: IntakeSettings
+    sample: SampleSettings
+    pretrain: PretrainSettings
+    teacher: TemporalSettings
+    student: StudentSettings
+    arst: ARSTSettings
+    study: StudySettings
+
+    @field_validator("phases")
+    @classmethod
+    def _each_once(cls, phases: list[str]) -> list[str]:
+        if repeated := [phase for phase in phases if phases.count(phase) > 1]:
+            raise ValueError(f"{repeated[0]} stands twice. List a phase once, even if it recurs")
+        return phases
+
+
+def make_params(**settings: Any) -> Params:
+    """The default settings, with `settings` laid over them section by section."""
+    return Params.model_validate(_overlay(_read(workspace.TEMPLATE / workspace.PARAMS), settings))
+
+
+def read_params(path: Path = workspace.PARAMS) -> Params:
+    try:
+        return make_params(**_read(path))
+    except ValidationError as error:
+        lines = (f"\n  {'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise UserError(f"mend these settings in {path}:{''.join(lines)}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        settings = YAML(typ="safe").load(path)
+    except FileNotFoundError:
+        raise UserError(
+            f"there is no {path} here. Change to a workspace, or make one with `surgphase init`."
+        ) from None
+    except YAMLError as error:
+        raise UserError(f"{path} is not valid YAML in UTF-8: {error}") from None
+    if not isinstance(settings, dict):
+        raise UserError(f"{path} must hold settings as `key: value` lines.")
+    return {str(key): value for key, value in settings.items()}
+
+
+def _overlay(defaults: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+    return defaults | {
+        key: _overlay(defaults[key], value)
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict)
+        else value
+        for key, value in settings.items()
+    }

@@ -1,0 +1,1 @@
+"""What all packages stand on: files, hashes, tables, the Timeline and a workspace's paths."""

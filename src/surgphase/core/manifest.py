@@ -1,0 +1,21 @@
+"""A typed value in a JSON file."""
+
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from pydantic import TypeAdapter
+
+from surgphase.core.files import write_text
+
+T = TypeVar("T")
+
+
+class Manifest(Generic[T]):
+    def __init__(self, path: Path, kind: type[T]) -> None:
+        self.path, self._kind = path, kind
+
+    def read(self) -> T:
+        return TypeAdapter(self._kind).validate_json(self.path.read_bytes())
+
+    def write(self, value: T) -> None:
+        write_text(self.path, TypeAdapter(self._kind).dump_json(value, indent=1).decode())

@@ -1,0 +1,48 @@
+"""Where everything lives in a workspace, relative to its root. `dvc.yaml` names the same paths."""
+
+from pathlib import Path
+
+PARAMS = Path("params.yaml")
+
+VIDEOS = Path("data/videos")
+ANNOTATIONS = Path("data/labels")
+LISTING = Path("data/videos.csv")
+
+OUTPUTS = Path("outputs")
+LABELS = OUTPUTS / "labels"
+PREDICTIONS = OUTPUTS / "predictions"
+PROBLEMS = OUTPUTS / "problems.csv"
+UNFAMILIAR = OUTPUTS / "unfamiliar.csv"
+METRICS = OUTPUTS / "metrics.json"
+SCORES = OUTPUTS / "scores"
+PLOTS = OUTPUTS / "plots"
+REPORT = OUTPUTS / "report.html"
+SEGMENTS = OUTPUTS / "segments.csv"
+SEGMENTS_PARQUET = OUTPUTS / "segments.parquet"
+MODEL = OUTPUTS / "model"
+STUDY = OUTPUTS / "study"
+STUDY_RUNS = STUDY / "runs.csv"
+EDITED = OUTPUTS / "edited"
+
+REVIEW = Path("review")
+
+WORK = Path("work")
+CACHE = WORK / "cache"
+CHECKPOINTS = WORK / "checkpoints"
+CODE = WORK / "code"
+STUDY_JOBS = WORK / "study"
+LEDGERS = WORK / "ledgers"
+FEATURES = WORK / "features" / "videos"
+MINISET_FEATURES = WORK / "features" / "miniset"
+TRAINING_FEATURES = WORK / "features" / "training"
+CNN = WORK / "pretrain" / "cnn.safetensors"
+TEACHER = WORK / "teacher" / "teacher.safetensors"
+CROSS_VALIDATION = WORK / "teacher" / "cross_validation.json"
+STUDENT = WORK / "student" / "student.safetensors"
+STUDENT_ALONE = WORK / "student" / "alone.safetensors"
+STUDENT_CNN = WORK / "student_cnn" / "cnn.safetensors"
+ARST = WORK / "refine" / "arst.safetensors"
+
+# A wheel carries the pipeline's files inside the package. In a clone they are at the top.
+_PACKAGE = Path(__file__).parents[1]
+TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parents[1]

@@ -1,0 +1,1 @@
+"""How right labels are, and how well confidence foretells it."""

@@ -1,0 +1,40 @@
+"""How well confidence foretells whether a label is right."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from surgphase.core.timeline import Timeline
+
+BINS = 10
+COVERAGES = range(10, 101, 10)  # In percent
+
+
+def judge(truth: Mapping[str, Timeline], predicted: Mapping[str, Timeline]) -> pd.DataFrame:
+    """`confidence`, `right` and `seconds` wherever a true and a predicted segment meet."""
+    rows = [
+        (guess.confidence, guess.phase == true.phase, seconds)
+        for name, timeline in truth.items()
+        for true in timeline.segments
+        for guess in predicted[name].segments
+        if (seconds := min(true.end, guess.end) - max(true.start, guess.start)) > 0
+    ]
+    return pd.DataFrame(rows, columns=["confidence", "right", "seconds"])
+
+
+def calibration_error(judged: pd.DataFrame) -> float:
+    """The expected gap between confidence and accuracy, from 0 to 1, over equal bins."""
+    bins = np.minimum(judged["confidence"] * BINS, BINS - 1).astype(int)
+    gaps = (judged["confidence"] - judged["right"]) * judged["seconds"]
+    return float(gaps.groupby(bins).sum().abs().sum() / judged["seconds"].sum())
+
+
+def accuracy_by_coverage(judged: pd.DataFrame) -> pd.DataFrame:
+    """The accuracy over each share of the time, taking the most confident first. In percent."""
+    seconds = pd.DataFrame({"all": judged["seconds"], "right": judged["seconds"] * judged["right"]})
+    totals = seconds.groupby(-judged["confidence"]).sum().cumsum()
+    covered: NDArray[np.float64] = np.array(COVERAGES) / 100 * totals["all"].iloc[-1]
+    right = np.interp(covered, np.r_[0, totals["all"]], np.r_[0, totals["right"]])
+    return pd.DataFrame({"coverage": COVERAGES, "accuracy": 100 * right / covered})

@@ -1,0 +1,213 @@
+"""Strict scores, exact in time: no sampling, and no allowance around a change of phase."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from surgphase.core.tables import csv_text
+from surgphase.core.timeline import UNLABELLED, Timeline
+from surgphase.evaluation.confidence import accuracy_by_coverage, calibration_error, judge
+
+PHASE_SCORES = ["precision", "recall", "f1", "jaccard"]
+OVERLAPS = {"f1_10": 0.10, "f1_25": 0.25, "f1_50": 0.50}
+NO_PREDICTION = "(none)"
+
+Indices = NDArray[np.int64]
+Seconds = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Every score is in percent."""
+
+    summary: dict[str, float]
+    """Means over videos, but for segmental F1, which pools its counts."""
+    deviation: dict[str, float]
+    """The sample standard deviation over videos of each score in `summary`; NaN for one video."""
+    by_video: pd.DataFrame
+    """`video`, `seconds`, the summary's scores, and `macro_f1`, which unlike `f1` also counts the
+    phases that are only predicted."""
+    by_phase: pd.DataFrame
+    """`phase`, `videos`, `seconds` and `PHASE_SCORES`, over the videos that have the phase."""
+    confusion: pd.DataFrame
+    """`truth`, `predicted` and `seconds`, for the pairs that occur."""
+
+
+def score(
+    truth: Mapping[str, Timeline], predicted: Mapping[str, Timeline], phases: Sequence[str]
+) -> Scores:
+    """Score the time that `truth` labels. Time or a whole video with no prediction is wrong."""
+    videos, phase_rows = [], []
+    confusion = np.zeros((len(phases), len(phases) + 1))
+    hits, segments = np.zeros(len(OVERLAPS)), 0
+    for name in sorted(truth):
+        true, guess, seconds = _pieces(truth[name], predicted.get(name, Timeline()), phases)
+        if not len(seconds):
+            continue
+        matrix = np.zeros_like(confusion)
+        np.add.at(matrix, (true, guess), seconds)  # UNLABELLED falls in the last column.
+        confusion += matrix
+
+        actual, claimed = matrix.sum(axis=1), matrix[:, :-1].sum(axis=0)
+        by_phase = _phase_scores(matrix.diagonal(), actual, claimed)
+        phase_rows += [
+            [phase, actual[p], *by_phase[p]] for p, phase in enumerate(phases) if actual[p]
+        ]
+
+        edit, found, count = _segment_scores(true, guess, seconds)
+        hits += found
+        segments += count
+        videos.append(
+            [
+                name,
+                seconds.sum(),
+                100 * matrix.trace() / seconds.sum(),
+                *by_phase[actual > 0].mean(axis=0),
+                edit,
+                *(200 * found / count),
+                by_phase[actual + claimed > 0, PHASE_SCORES.index("f1")].mean(),
+            ]
+        )
+    if not videos:
+        raise ValueError("the truth labels no time")
+
+    keys = ["accuracy", *PHASE_SCORES, "edit", *OVERLAPS]
+    by_video = pd.DataFrame(videos, columns=["video", "seconds", *keys, "macro_f1"])
+    pooled = dict(zip(OVERLAPS, (200 * hits / segments).tolist(), strict=True))
+    names = [*phases, NO_PREDICTION]
+    return Scores(
+        summary={key: float(by_video[key].mean()) for key in keys} | pooled,
+        deviation={key: float(by_video[key].std()) for key in keys},
+        by_video=by_video,
+        by_phase=_over_videos(phase_rows, phases),
+        confusion=pd.DataFrame(
+            [(names[t], names[p], confusion[t, p]) for t, p in np.argwhere(confusion)],
+            columns=["truth", "predicted", "seconds"],
+        ),
+    )
+
+
+def _pieces(
+    truth: Timeline, predicted: Timeline, phases: Sequence[str]
+) -> tuple[Indices, Indices, Seconds]:
+    """Cut the labelled time wherever either side changes: true phase, predicted phase, length."""
+    edges = np.unique([t for s in (*truth.segments, *predicted.segments) for t in (s.start, s.end)])
+    true, guess = truth.indices_at(edges[:-1], phases), predicted.indices_at(edges[:-1], phases)
+    seconds = np.diff(edges)
+    kept = (true != UNLABELLED) & (seconds > 1e-9)  # Rounding must not make a segment.
+    return true[kept], guess[kept], seconds[kept]
+
+
+def _phase_scores(right: Seconds, actual: Seconds, claimed: Seconds) -> NDArray[np.float64]:
+    """[phases, PHASE_SCORES]. Nothing out of nothing is 0."""
+    wholes = np.stack([claimed, actual, (actual + claimed) / 2, actual + claimed - right], axis=1)
+    return 100 * right[:, None] / np.where(wholes > 0, wholes, 1)
+
+
+def _over_videos(rows: list[list[object]], phases: Sequence[str]) -> pd.DataFrame:
+    groups = pd.DataFrame(rows, columns=["phase", "seconds", *PHASE_SCORES]).groupby("phase")
+    table = groups[PHASE_SCORES].mean()
+    table.insert(0, "seconds", groups["seconds"].sum())
+    table.insert(0, "videos", groups.size())
+    return table.loc[[phase for phase in phases if phase in table.index]].reset_index()
+
+
+def _segment_scores(true: Indices, guess: Indices, seconds: Seconds) -> tuple[float, Indices, int]:
+    """The edit score, the hits at each of `OVERLAPS`, and the segments on both sides together.
+
+    A predicted segment claims the true one of its phase with which it has the largest intersection
+    over union. A true segment is hit once at most.
+    """
+    true_run, true_order = _runs(true)
+    guess_run, guess_order = _runs(guess)
+    guess_order = guess_order[guess_order != UNLABELLED]
+    edit = 1 - _levenshtein(true_order, guess_order) / max(len(true_order), len(guess_order))
+
+    pairs, pair = np.unique(np.stack([true_run, guess_run]), axis=1, return_inverse=True)
+    shared = np.bincount(pair.ravel(), seconds * (true == guess))
+    lengths = np.bincount(true_run, seconds)[pairs[0]] + np.bincount(guess_run, seconds)[pairs[1]]
+    overlaps = (shared / (lengths - shared)).round(9)
+    claims: dict[int, tuple[float, int]] = {}
+    for target, claimant, overlap in zip(*pairs.tolist(), overlaps.tolist(), strict=True):
+        if overlap > claims.get(claimant, (0, 0))[0]:
+            claims[claimant] = overlap, target
+    hits = [len({t for o, t in claims.values() if o >= least}) for least in OVERLAPS.values()]
+    return 100 * edit, np.array(hits), len(true_order) + len(guess_order)
+
+
+def _runs(phases: Indices) -> tuple[Indices, Indices]:
+    """The number of the run that each piece belongs to, and each run's phase."""
+    first = np.append(True, phases[1:] != phases[:-1])
+    return np.cumsum(first) - 1, phases[first]
+
+
+def _levenshtein(first: Indices, second: Indices) -> int:
+    short, long = sorted((first, second), key=len)
+    steps = np.arange(len(long) + 1)
+    row = steps
+    for done, phase in enumerate(short, 1):
+        row = np.append(done, np.minimum(row[1:] + 1, row[:-1] + (long != phase)))
+        row = np.minimum.accumulate(row - steps) + steps
+    return int(row[-1])
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One model's scores, in percent. They name no video."""
+
+    summary: dict[str, float]
+    accuracies: list[float]  # By video, in the order of their names
+    by_phase: dict[str, dict[str, float]]
+    confusion: list[tuple[str, str, float]]  # The true phase, the predicted one, and seconds
+    coverage: list[tuple[float, float]]  # The most confident share of the time, and its accuracy
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    summary: dict[str, float]
+    tables: dict[str, pd.DataFrame]
+
+    def scored(self) -> Scored:
+        by_phase = self.tables["by_phase"].set_index("phase").astype(float)
+        return Scored(
+            self.summary,
+            self.tables["by_video"]["accuracy"].tolist(),
+            {p: {key: by_phase[key][p].item() for key in by_phase.columns} for p in by_phase.index},
+            list(self.tables["confusion"].itertuples(index=False, name=None)),
+            list(self.tables["coverage"].itertuples(index=False, name=None)),
+        )
+
+
+def evaluate(
+    truth: Mapping[str, Timeline], predicted: Mapping[str, Timeline], phases: Sequence[str]
+) -> Evaluation:
+    scores, judged = score(truth, predicted, phases), judge(truth, predicted)
+    summary = {key: round(value, 2) for key, value in scores.summary.items()} | {
+        "macro_f1": round(float(scores.by_video["macro_f1"].mean()), 2),
+        "calibration_error": round(calibration_error(judged), 4),
+        "videos": len(truth),
+    }
+    tables = {
+        "by_video": scores.by_video,
+        "by_phase": scores.by_phase,
+        "confusion": scores.confusion,
+        "coverage": accuracy_by_coverage(judged),
+    }
+    return Evaluation(summary, tables)
+
+
+def caption(model: str, delays: Mapping[str, float]) -> str:
+    """A model's name wherever its results are shown, with the seconds that it looks ahead."""
+    return f"{model} ({delays[model]:g} s delay)" if model in delays else model
+
+
+def table_texts(results: Mapping[str, Evaluation]) -> dict[str, str]:
+    """Each model's tables as CSV, by file name."""
+    return {
+        f"{model}/{name}.csv": csv_text(list(table.columns), table.round(2).itertuples(index=False))
+        for model, result in results.items()
+        for name, table in result.tables.items()
+    }

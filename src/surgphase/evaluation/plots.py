@@ -1,0 +1,61 @@
+"""Pictures of the test scores for `dvc plots`, which shows them without the internet."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from surgphase.evaluation.metrics import Evaluation, caption
+
+
+@rc_context({"text.parse_math": False})  # A phase's name is text, whatever it holds.
+def draw_plots(
+    folder: Path,
+    results: Mapping[str, Evaluation],
+    phases: Sequence[str],
+    delays: Mapping[str, float],
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for model, result in results.items():
+        _confusion(caption(model, delays), result.tables["confusion"], phases).savefig(
+            folder / f"confusion-{model}.png"
+        )
+    if results:
+        captioned = {caption(model, delays): result for model, result in results.items()}
+        _coverage(captioned).savefig(folder / "coverage.png")
+    else:
+        figure = Figure((6, 1))
+        figure.text(0.5, 0.5, "There are no annotated test videos.", ha="center", va="center")
+        figure.savefig(folder / "none.png")
+
+
+def _confusion(model: str, table: pd.DataFrame, phases: Sequence[str]) -> Figure:
+    seconds = table.pivot_table("seconds", "truth", "predicted", "sum")
+    matrix = seconds.reindex(index=list(phases), columns=list(phases)).fillna(0).to_numpy()
+    shares = 100 * matrix / matrix.sum(axis=1, keepdims=True).clip(min=1e-9)
+    side = 3 + 0.45 * len(phases)
+    figure = Figure((side, side), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+    for row, column in np.argwhere(shares >= 0.5):
+        share = shares[row, column]
+        colour = "white" if share > 60 else "black"
+        axes.text(column, row, f"{share:.0f}", color=colour, ha="center", va="center")
+    axes.set_xticks(range(len(phases)), phases, rotation=45, ha="right")
+    axes.set_yticks(range(len(phases)), phases)
+    axes.set(xlabel="Predicted", ylabel="Annotated", title=f"{model}: % of each phase's time")
+    return figure
+
+
+def _coverage(results: Mapping[str, Evaluation]) -> Figure:
+    figure = Figure((6, 4), layout="constrained")
+    axes = figure.subplots()
+    for model, result in results.items():
+        curve = result.tables["coverage"]
+        axes.plot(curve["coverage"], curve["accuracy"], marker="o", label=model)
+    axes.set(xlabel="Share of the time, most confident first (%)", ylabel="Accuracy (%)")
+    axes.legend()
+    return figure

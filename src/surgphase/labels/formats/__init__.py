@@ -1,0 +1,1 @@
+"""One module an annotation format. `registry` chooses among them."""

@@ -1,0 +1,1 @@
+"""The CNN, which turns pictures into features."""

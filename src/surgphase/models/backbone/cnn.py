@@ -1,0 +1,139 @@
+"""A fine-tuned CNN as it is stored, and the one path from sampled pictures to features."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from surgphase.core.hashing import digest
+from surgphase.models.backbone.kernels import arithmetic
+from surgphase.models.backbone.network import (
+    PREFIX,
+    create_network,
+    cut,
+    make_integer,
+    unfuse_attention,
+)
+from surgphase.models.runtime import device, has_integers, parallel_map, pictures_at_once, precision
+from surgphase.models.weights import State, fitting, read_weights, write_weights
+from surgphase.video.preprocessing import pixels
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str  # timm's
+    size: int  # The side of a picture, in pixels
+    frozen: float  # The share of the blocks that make the trunk
+    mean: list[float]  # Of each colour from 0 to 1, in the network's pretraining
+    std: list[float]
+    int8: bool  # Whether its features bear 8-bit arithmetic
+
+    @property
+    def arithmetic(self) -> str:
+        """How it gives features on this machine."""
+        return arithmetic(self.int8)
+
+    @property
+    def _integer(self) -> bool:
+        return self.int8 and has_integers()
+
+    def for_inference(self, half: nn.Module) -> nn.Module:
+        """Convert a trunk or a top, in place."""
+        if self._integer:
+            make_integer(half, precision())
+            return half
+        return half.to(precision())
+
+    def normalise(self, pictures: Tensor) -> Tensor:
+        """The network's input, from RGB [batch, 3, size, size] between 0 and 255."""
+        mean, std = 255 * torch.tensor([self.mean, self.std], device=device())[:, :, None, None]
+        scaled: Tensor = (pictures.to(device()) - mean) / std
+        dtype = torch.float32 if self._integer else precision()
+        return scaled.to(dtype, memory_format=torch.channels_last)
+
+
+@dataclass(frozen=True, eq=False)
+class CNN:
+    """A pretrained network, and any number of fine-tuned versions of its top. Names are timm's."""
+
+    architecture: Architecture
+    pretrained: State
+    tuned: Sequence[State] = ()
+
+    def only(self, *tops: int) -> Self:
+        return replace(self, tuned=[self.tuned[top] for top in tops])
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """For each top, a hash of everything that its features depend on."""
+        shared = [repr(self.architecture), self.architecture.arithmetic, _hash(self.pretrained)]
+        return [digest([*shared, _hash(state)]) for state in self.tuned]
+
+    def halves(self) -> tuple[nn.Module, nn.Module]:
+        """A new trunk and a new top, with the pretrained weights."""
+        with fitting(f"the CNN {self.architecture.name}"):
+            network = create_network(self.architecture.name, self.architecture.size)
+            network.load_state_dict(self.pretrained)
+        network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if device().type == "cpu":
+            unfuse_attention(network, precision())
+        return cut(network, self.architecture.frozen)
+
+    def write(self, path: Path) -> None:
+        groups = {"pretrained": self.pretrained} | {str(i): s for i, s in enumerate(self.tuned)}
+        state = {f"{group}/{name}": t for group, s in groups.items() for name, t in s.items()}
+        write_weights(path, state, asdict(self.architecture))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        state, arguments = read_weights(path)
+        groups: dict[str, State] = {}
+        for key, tensor in state.items():
+            group, name = key.split("/", 1)
+            groups.setdefault(group, {})[name] = tensor
+        pretrained = groups.pop("pretrained")
+        tuned = [groups[str(top)] for top in range(len(groups))]
+        return cls(Architecture(**arguments), pretrained, tuned)
+
+
+class Embedder:
+    """Gives float32 features [pictures, features] for each of a CNN's tops."""
+
+    def __init__(self, cnn: CNN) -> None:
+        self._architecture = cnn.architecture
+        self._trunk, original = cnn.halves()
+        self._tops = [copy.deepcopy(original) for _ in cnn.tuned]
+        for top, state in zip(self._tops, cnn.tuned, strict=True):
+            top.load_state_dict(top.state_dict() | {PREFIX + name: t for name, t in state.items()})
+        for part in (self._trunk, *self._tops):
+            cnn.architecture.for_inference(part)
+
+    def __call__(self, jpegs: Iterable[bytes]) -> list[Tensor]:
+        """For one video's samples. A batch never spans videos, so none affects another."""
+        remaining = iter(jpegs)
+        batches = iter(lambda: list(islice(remaining, pictures_at_once())), [])
+        # Arrays, since many small tensors kept among large ones fragment the heap.
+        done = [[top.numpy().copy() for top in each] for each in parallel_map(self.batch, batches)]
+        return [torch.from_numpy(np.concatenate(top)) for top in zip(*done, strict=True)]
+
+    @torch.inference_mode()
+    def batch(self, jpegs: Sequence[bytes]) -> list[Tensor]:
+        pictures = torch.stack([picture_tensor(jpeg) for jpeg in jpegs])
+        activations = self._trunk(self._architecture.normalise(pictures))
+        return [top(activations).float().cpu() for top in self._tops]
+
+
+def picture_tensor(jpeg: bytes) -> Tensor:
+    """uint8 RGB [3, size, size]."""
+    return torch.from_numpy(pixels(jpeg)).permute(2, 0, 1)
+
+
+def _hash(state: State) -> str:
+    return digest(state[name].cpu().numpy().tobytes() for name in sorted(state))

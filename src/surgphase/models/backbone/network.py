@@ -1,0 +1,136 @@
+"""A timm network, cut into a frozen trunk and a top that is fine-tuned.
+
+Several tops can share one pass through the trunk, which is most of the work. Both halves stay in
+evaluation mode: batches from a few videos would spoil BatchNorm's statistics.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import timm
+import torch
+from timm.layers.mlp import Mlp
+from timm.models import group_parameters
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor, fx, nn
+
+from surgphase.models.backbone.kernels import IntegerLinear, LeanAttention
+
+PREFIX = "network."  # Before timm's name for each weight, in both halves.
+
+
+def create_network(name: str, size: int, **options: Any) -> nn.Module:
+    """A network that gives pooled features of square pictures. `options` go to timm."""
+    config = timm.get_pretrained_cfg(name)
+    if config is not None and config.fixed_input_size:
+        options["img_size"] = size
+    network = timm.create_model(name, num_classes=0, **options).eval()
+    if last := _last_block(network):
+        last.norm2.register_forward_pre_hook(_class_token)
+    return network
+
+
+def unfuse_attention(network: nn.Module, dtype: torch.dtype) -> None:
+    """On a CPU, plain matrix products beat torch's fused attention at these lengths."""
+    if type(network) is VisionTransformer:
+        for block in network.blocks:
+            if type(block) is Block and LeanAttention.can_replace(block.attn):
+                queries = 1 if block is _last_block(network) else None
+                block.attn = LeanAttention(block.attn, dtype, queries)
+    for module in network.modules():
+        if hasattr(module, "fused_attn"):
+            module.__dict__["fused_attn"] = False
+
+
+def make_integer(network: nn.Module, dtype: torch.dtype) -> None:
+    """Replace the linear layers of the transformer blocks, in place.
+
+    The first perceptron runs in `dtype`. A few of its inputs dwarf the rest, so it would cause a
+    quarter of all the squared error.
+    """
+    blocks = {name: each for name, each in network.named_modules() if type(each) is Block}
+    for name, block in blocks.items():
+        _replace_layers(block.attn)
+        mlp = block.mlp
+        if name.endswith("blocks.0"):
+            mlp.to(dtype).register_forward_pre_hook(lambda _, inputs: inputs[0].to(dtype))
+            continue
+        if type(mlp) is Mlp and type(mlp.act) is nn.GELU and type(mlp.fc1) is nn.Linear:
+            mlp.add_module("fc1", IntegerLinear(mlp.fc1, gelu=True))
+            mlp.add_module("act", nn.Identity())
+        _replace_layers(mlp)
+
+
+def _replace_layers(module: nn.Module) -> None:
+    for name, layer in list(module.named_children()):
+        if type(layer) is nn.Linear:
+            module.add_module(name, IntegerLinear(layer))
+
+
+def _last_block(network: nn.Module) -> Block | None:
+    """If only the class token is read from it, so that it need not work out the others."""
+    if type(network) is VisionTransformer and network.global_pool == "token":
+        last = network.blocks[-1]
+        return last if type(last) is Block else None
+    return None
+
+
+def _class_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return inputs[0][:, :1]
+
+
+def cut(network: Any, frozen: float) -> tuple[nn.Module, nn.Module]:
+    """Freeze a share of the blocks, and give a trunk and a top whose chain equals `network`.
+
+    Where the network is no plain chain at that block, the top is all of it, partly frozen.
+    """
+    blocks = group_parameters(network, network.group_matcher(coarse=False), return_values=True)
+    first = min(round(frozen * len(blocks)), len(blocks) - 1)
+    for rank, block in enumerate(sorted(blocks)):
+        for parameter in blocks[block]:
+            parameter.requires_grad_(rank >= first)
+    whole = _Whole(network).eval()
+    try:
+        graph = _BlockTracer().trace(whole)
+    except (fx.proxy.TraceError, RuntimeError, TypeError, NameError):
+        return nn.Identity(), whole
+
+    trainable = [f"{name}." for name, each in whole.named_parameters() if each.requires_grad]
+    above: set[fx.Node] = set()
+    for node in graph.nodes:
+        trains = any(name.startswith(f"{node.target}.") for name in trainable)
+        if trains or above.intersection(node.all_input_nodes):
+            above.add(node)
+    below = [node for node in graph.nodes if node not in above]
+    crossing = [node for node in below if above.intersection(node.users)]
+    if len(crossing) != 1:
+        return nn.Identity(), whole
+    *rest, output = (node for node in graph.nodes if node in above)
+    trunk = _part(whole, below[0], below[1:], crossing[0])
+    return trunk, _part(whole, crossing[0], rest, output.all_input_nodes[0])
+
+
+class _Whole(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        features: Tensor = self.network(pictures)
+        return features
+
+
+class _BlockTracer(fx.Tracer):
+    """Opens only the modules that are partly frozen."""
+
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        return len({each.requires_grad for each in m.parameters()}) < 2
+
+
+def _part(whole: nn.Module, source: fx.Node, nodes: Iterable[fx.Node], sink: fx.Node) -> nn.Module:
+    graph = fx.Graph()
+    copies = {source: graph.placeholder("x")}
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output(copies[sink])
+    return fx.GraphModule(whole, graph).eval()

@@ -1,0 +1,116 @@
+"""Where the networks run, in what precision, and on how many threads."""
+
+import math
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar, cast
+
+import torch
+from numba import njit
+
+from surgphase.core.processes import usable_cores
+
+# torch counts the host's cores, and in a container with a quota its threads would take turns.
+if torch.get_num_threads() > usable_cores():
+    torch.set_num_threads(usable_cores())
+
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@cache
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@cache
+def precision() -> torch.dtype:
+    """The CNN's: bfloat16 where the hardware has it, since emulating it is slower than float32."""
+    if device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        # The second test respects ONEDNN_MAX_CPU_ISA, but alone would accept emulation.
+        native = (
+            torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+    return torch.bfloat16 if native else torch.float32
+
+
+def has_integers() -> bool:
+    """Whether the CNN runs on a processor for which oneDNN has fast 8-bit matrix products."""
+    x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device().type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+
+
+def pictures_at_once() -> int:
+    """On a CPU, small batches are faster: they stay in the processor's cache."""
+    return 4 if device().type == "cpu" else 128
+
+
+def batches_at_once() -> int:
+    """One for each core, or for each few: Python's lock lets about twelve threads run freely.
+
+    With a GPU, a few are unpacked while another is on the device.
+    """
+    cores = torch.get_num_threads()
+    return cores // math.ceil(cores / 12) if device().type == "cpu" else min(cores, 4)
+
+
+def compiled(**options: Any) -> Callable[[F], F]:
+    """`njit`. The code is kept beside the package, or else in the user's cache folder.
+
+    A container may let neither be written, and then each process compiles it again.
+    """
+
+    def decorate(function: F) -> F:
+        try:
+            return cast(F, njit(cache=True, nogil=True, **options)(function))
+        except RuntimeError:
+            return cast(F, njit(nogil=True, **options)(function))
+
+    return decorate
+
+
+def parallel_map(work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+    """Like `map`, with a batch on each core, and only a few taken ahead.
+
+    Threads that share one batch wait for each other after every layer, and much longer when a
+    decoder has taken a core. Only a lone batch is shared, to get its answer soonest.
+    """
+    remaining, workers = iter(batches), batches_at_once()
+    first = list(islice(remaining, 2))
+    if len(first) < 2 or workers < 2:
+        yield from map(work, chain(first, remaining))
+        return
+    started: deque[Future[R]] = deque()
+    for batch in chain(first, remaining):
+        started.append(_pool(workers, os.getpid()).submit(work, batch))
+        if len(started) > 2 * workers:
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()
+
+
+@cache
+def _pool(workers: int, _process: int) -> ThreadPoolExecutor:
+    """A forked process needs its own, since it inherits none of the threads."""
+    pool, usual = ThreadPoolExecutor(workers), torch.get_num_threads()
+    everyone = threading.Barrier(workers)
+
+    def keep_to_a_share(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call into torch would undo the next line.
+        torch.set_num_threads(usual // workers if device().type == "cpu" else 1)
+        everyone.wait()
+
+    list(pool.map(keep_to_a_share, range(workers)))
+    torch.set_num_threads(usual)  # The number is a thread's own, and the default for new ones.
+    return pool

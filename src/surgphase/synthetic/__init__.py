@@ -1,1 +1,0 @@
-"""Synthetic operations as real video files, for the demo, tests and benchmarks."""

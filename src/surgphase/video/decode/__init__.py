@@ -1,0 +1,1 @@
+"""From a recording's bytes to frames with true times."""

@@ -1,0 +1,127 @@
+"""Probing and sampling a recording, whose parts are video files or folders of numbered frames."""
+
+import math
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image, ImageOps
+
+from surgphase.config.sections import VideoSettings
+from surgphase.video.decode.file import VideoFile
+from surgphase.video.recording import (
+    Recording,
+    Unusable,
+    VideoFacts,
+    blame,
+    check_duration,
+    check_size,
+    numbered_series,
+)
+from surgphase.video.sampling import Sample, Sampler, Shown, next_sample
+
+
+class FrameFolder:
+    def __init__(self, path: Path, rate: float | None) -> None:
+        self.path = path
+        self.end = 0.0
+        series = numbered_series(path.iterdir())
+        if not series:
+            raise Unusable("holds no numbered frames.")
+        if len(series) > 1:
+            raise Unusable(
+                f"mixes series of frames, such as {series[0][0][1].name} and "
+                f"{series[1][0][1].name}. Give each a folder of its own."
+            )
+        if rate is None:
+            raise Unusable(
+                "is a folder of frames with no stated rate. Set video.folder_frame_rate in "
+                "params.yaml to its pictures a second, or move it away if it holds snapshots."
+            )
+        self._rate = rate
+        self._files = [file for _, file in series[0]]
+        places = _places([number for number, _ in series[0]])
+        self._times = [place / rate for place in [*places, places[-1] + 1]]
+
+    def facts(self) -> VideoFacts:
+        first = _read(self._files[0])
+        return VideoFacts(self._times[-1], self._rate, first.width, first.height)
+
+    def frames(self, start: float, fps: float) -> Generator[Shown, None, None]:
+        """The frames on screen at sample times, when played from `start`. Sets `end`."""
+        for file, time, until in zip(self._files, self._times, self._times[1:], strict=False):
+            if next_sample(start + time, fps) < next_sample(start + until, fps):
+                yield Shown(start + time, _read(file))
+        self.end = start + self._times[-1]
+
+
+def _places(numbers: list[int]) -> list[int]:
+    """Where each frame stands in the film. Numbers may go up in steps, and some may be missing."""
+    if len(set(numbers)) < len(numbers):
+        raise Unusable("holds two frames with the same number. Remove one.")
+    step = math.gcd(*(number - numbers[0] for number in numbers))
+    places = [(number - numbers[0]) // step for number in numbers]
+    if places[-1] >= 2 * len(places):
+        raise Unusable(
+            f"has only {len(numbers)} frames for the numbers {numbers[0]} to {numbers[-1]}, so "
+            "their times are unclear. Add the missing frames, or number them evenly."
+        )
+    return places
+
+
+def _read(file: Path) -> av.VideoFrame:
+    with blame(file):
+        try:
+            with Image.open(file, formats=["JPEG", "PNG", "BMP", "TIFF", "WEBP"]) as image:
+                check_size(*image.size)
+                rgb = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
+        except (Image.DecompressionBombError, SyntaxError, ValueError) as error:
+            raise Unusable(f"cannot be read: {error}") from None
+    return av.VideoFrame.from_ndarray(rgb)
+
+
+def open_parts(recording: Recording, settings: VideoSettings) -> list[VideoFile | FrameFolder]:
+    parts: list[VideoFile | FrameFolder] = []
+    for path in recording.parts:
+        with blame(path):
+            if path.is_dir():
+                parts.append(FrameFolder(path, settings.folder_frame_rate))
+                continue
+            file = VideoFile(path)
+        if parts and isinstance(previous := parts[-1], VideoFile):
+            with blame(previous.path):
+                if previous.absorb(file):
+                    continue
+        parts.append(file)
+    return parts
+
+
+def probe(recording: Recording, settings: VideoSettings) -> VideoFacts:
+    """The whole duration, with the first part's rate and size. Raises VideoError."""
+    facts, duration = [], 0.0
+    for part in open_parts(recording, settings):
+        with blame(part.path):
+            facts.append(part.facts())
+            duration += facts[-1].duration
+            check_duration(duration)
+    return replace(facts[0], duration=duration)
+
+
+def sample(recording: Recording, settings: VideoSettings) -> Generator[Sample, None, float]:
+    """Yield the samples, and return the duration in seconds.
+
+    A VideoError may come after the last sample, so keep nothing until the generator has ended.
+    """
+    sampler, end = Sampler(settings), 0.0
+    for part in open_parts(recording, settings):
+        with blame(part.path), closing(part.frames(end, settings.fps)) as frames:
+            for shown in frames:
+                check_duration(shown.time)
+                yield from sampler.show(shown)
+            end = part.end
+            check_duration(end)
+            yield from sampler.until(end)
+    return end

@@ -1,0 +1,145 @@
+"""Decoding a container's video into frames with times, for files and live streams alike."""
+
+import heapq
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, dropwhile, islice
+from typing import cast
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from surgphase.core.processes import usable_cores
+from surgphase.video.decode.clock import SECOND, Clock, Packet
+from surgphase.video.decode.skipping import Step, plan
+from surgphase.video.recording import Unusable, check_size
+from surgphase.video.sampling import Shown, next_sample
+
+_MAX_LEAD_IN = 2000  # Packets from the first keyframe within which a picture must appear.
+_MAX_LOST_SECONDS = 10
+
+
+def _threads() -> int:
+    """Twice FFmpeg's own choice, since frames wait for those they refer to. One core needs one."""
+    cores = usable_cores()
+    return 1 if cores == 1 else min(16, 2 * (cores + 1))
+
+
+def video_stream(container: InputContainer) -> VideoStream:
+    """The largest moving picture, passing over cover art and previews."""
+    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not streams:
+        raise Unusable("holds no video, only sound or data.")
+    if not (streams := [stream for stream in streams if stream.codec_context is not None]):
+        raise Unusable("uses a video codec that cannot be decoded. Export it as H.264.")
+    stream = max(streams, key=lambda stream: stream.width * stream.height)
+    check_size(stream.width, stream.height)
+    return stream
+
+
+def demux(container: InputContainer, *streams: VideoStream) -> Iterator[Packet]:
+    """The packets with data, of every stream if none is named."""
+    for packet in container.demux(*streams):
+        if packet.size:
+            yield cast("Packet", packet)
+        elif packet.dts is None and packet.pts is None:
+            # PyAV's mark of the end. Past it, it trips over streams that appeared midway.
+            return
+
+
+class Track:
+    """Decodes the first picture at once: time is counted from it."""
+
+    def __init__(
+        self,
+        stream: VideoStream,
+        packets: Iterable[Packet],
+        *,
+        threads: bool,
+        arrival: Callable[[], float] | None = None,
+    ) -> None:
+        self._codec = stream.codec_context
+        self._codec.thread_type = "AUTO"
+        self._codec.thread_count = _threads() if threads else 1
+        self._clock = Clock(stream, arrival)
+
+        rest = self._clock.restamp(dropwhile(lambda packet: not packet.is_keyframe, packets))
+        lead_in, frames = [], []
+        for packet in islice(rest, _MAX_LEAD_IN):
+            lead_in.append(packet)
+            if frames := self._decode(packet):
+                break
+        if not (frames := frames or self._decode(None)):
+            raise Unusable("holds no picture that can be decoded. Copy or export it again.")
+        self._codec.flush_buffers()
+        self._packets = chain(lead_in, rest)
+        self.first = frames[0]
+        begin, stamp = lead_in[0].pts or 0, self._clock.time_of(self.first)
+        stamp = begin if stamp is None else stamp
+        self.origin = stamp if self._clock.knows_packets else begin
+        self._lag = stamp - self.origin
+
+    @property
+    def duration(self) -> float:
+        """Seconds read so far."""
+        return (self._clock.end - self.origin) / SECOND
+
+    def skim(self) -> None:
+        """Read to the end without decoding."""
+        for _ in self._packets:
+            pass
+
+    def frames(self, start: float, fps: float | None = None) -> Iterator[Shown]:
+        """Frames as played from `start`. With `fps`, some that no sample shows are left out."""
+
+        def seconds(stamp: int) -> float:
+            return start + (stamp - self._clock.rounding - self.origin) / SECOND
+
+        steps: Iterable[Step] = map(Step, self._packets)
+        if fps and self._clock.knows_packets:
+            steps = plan(
+                self._packets,
+                lambda stamp: next_sample(seconds(stamp), fps),
+                self._codec,
+                self.first.interlaced_frame,
+            )
+        awaited: list[int] = []
+        following = self.origin
+        for frame in self._run(steps, awaited):
+            check_size(frame.width, frame.height)
+            stamp = self._clock.time_of(frame)
+            stamp = following if stamp is None else stamp - self._lag
+            following = stamp + frame.duration
+            self._check_losses(awaited, stamp)
+            yield Shown(seconds(stamp), frame)
+        self._check_losses(awaited, self._clock.end)
+
+    def _run(self, steps: Iterable[Step], awaited: list[int]) -> Iterator[av.VideoFrame]:
+        for packet, wanted, reset in steps:
+            if reset:
+                yield from self._decode(None)
+                self._codec.flush_buffers()
+            if wanted and packet.pts is not None:
+                heapq.heappush(awaited, packet.pts)
+            self._codec.skip_frame = "DEFAULT" if wanted else "NONREF"
+            yield from self._decode(packet)
+        yield from self._decode(None)
+
+    def _decode(self, packet: "Packet | None") -> list[av.VideoFrame]:
+        """A damaged packet gives no frame, and the one before it stays on screen."""
+        try:
+            return self._codec.decode(packet)
+        except av.FFmpegError:
+            return []
+
+    def _check_losses(self, awaited: list[int], reached: int) -> None:
+        """Refuse a long stretch of frames that were asked for and never came."""
+        lost = []
+        while awaited and awaited[0] <= reached:
+            lost.append(heapq.heappop(awaited))
+        if len(lost) > 3 and lost[-2] - lost[1] > _MAX_LOST_SECONDS * SECOND:
+            begin, end = ((stamp - self.origin) / SECOND for stamp in (lost[0], lost[-1]))
+            raise Unusable(
+                f"is damaged: no picture decodes from {begin:.0f} s to {end:.0f} s. Copy it again."
+            )

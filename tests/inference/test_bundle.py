@@ -1,0 +1,80 @@
+import json
+import shutil
+
+import pytest
+from bundles import rebundle
+
+from surgphase.errors import UserError
+from surgphase.inference.bundle import FORMAT, INDEX, Bundle
+
+
+@pytest.fixture
+def folder(model_folder, tmp_path):
+    return shutil.copytree(model_folder, tmp_path / "my model")
+
+
+def edit_index(folder, change):
+    index = json.loads((folder / INDEX).read_text())
+    change(index)
+    (folder / INDEX).write_text(json.dumps(index))
+
+
+def test_models_that_share_a_cnn_store_it_once(folder):
+    roles = sorted(path.name.split("-")[0] for path in folder.iterdir())
+    assert roles == ["arst", INDEX, "cnn", "student", "teacher"]
+
+
+@pytest.mark.parametrize("role", ["cnn", "teacher", "student", "arst"])
+@pytest.mark.parametrize("damage", ["missing", "cut short", "one bit"])
+def test_a_damaged_file_is_refused_by_name(folder, role, damage):
+    [path] = folder.glob(f"{role}-*")
+    data = path.read_bytes()
+    path.unlink()
+    if damage != "missing":
+        path.write_bytes(data[:-1] + (b"" if damage == "cut short" else bytes([data[-1] ^ 1])))
+    with pytest.raises(UserError, match=f"my model is damaged: {path.name}"):
+        Bundle(folder)
+
+
+@pytest.mark.parametrize("data", [b"", b"{", b"[]", b"null", b'{"format": "1"}', b"\xff\xfe\0"])
+def test_an_unreadable_index_is_refused_by_name(folder, data):
+    (folder / INDEX).write_bytes(data)
+    with pytest.raises(UserError, match=f"my model is damaged: {INDEX}"):
+        Bundle(folder)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda index: index["phases"].pop(),
+        lambda index: index["video"].update(size=96),
+        lambda index: index["video"].pop("fps"),
+        lambda index: index["models"]["student"].update(cnn="../elsewhere.safetensors"),
+    ],
+)
+def test_an_index_that_does_not_fit_the_weights(folder, change):
+    edit_index(folder, change)
+    with pytest.raises(UserError, match=f"my model is damaged: .*{INDEX}"):
+        bundle = Bundle(folder)
+        bundle.cnn("student")
+        bundle.temporal("student")
+
+
+def test_a_newer_format_is_not_taken_for_damage(folder):
+    edit_index(folder, lambda index: index.update(format=FORMAT + 1, models="anything"))
+    with pytest.raises(UserError, match=rf"my model has format {FORMAT + 1}.*Upgrade"):
+        Bundle(folder)
+
+
+def test_a_folder_that_is_no_bundle(tmp_path):
+    with pytest.raises(UserError, match=f"is not a model: it has no {INDEX}"):
+        Bundle(tmp_path)
+
+
+def test_a_new_export_leaves_no_old_weights_and_is_never_mixed_with_them(model_folder, folder):
+    opened = Bundle(folder)
+    rebundle(model_folder, folder, student=model_folder / opened.files("teacher").temporal)
+    assert not Bundle(folder).temporal("student").causal
+    assert len(list(folder.glob("student-*"))) == 1
+    with pytest.raises(UserError, match="has been replaced"):
+        opened.temporal("student")

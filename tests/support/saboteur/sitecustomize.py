@@ -1,0 +1,29 @@
+"""Makes a test's own processes fail at an exact moment. See `sabotage.environment`."""
+
+import json
+import os
+import re
+import signal
+import sys
+import time
+
+PLAN = json.loads(os.environ["SABOTAGE"])
+IN_DECODER = "surgphase.video.decode.child" in sys.orig_argv
+renames = 0
+
+
+def sabotage(event, arguments):
+    global renames
+    if event == "os.rename" and re.search(PLAN.get("kill_at", "$^"), str(arguments[1])):
+        renames += 1
+        if renames == PLAN["count"]:
+            assert os.getsid(0) != PLAN["spare_session"]
+            os.killpg(0, signal.SIGKILL)
+    elif event == "open" and IN_DECODER:
+        if re.search(PLAN.get("crash_on", "$^"), str(arguments[0])):
+            os.kill(os.getpid(), signal.SIGKILL)
+        if re.search(PLAN.get("hang_on", "$^"), str(arguments[0])):
+            time.sleep(600)
+
+
+sys.addaudithook(sabotage)
