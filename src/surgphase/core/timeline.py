@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from surgphase.core.tables import csv_text
 
 UNLABELLED = -1
+NO_OPERATION = "no operation"  # The label of time that has no phase
 
 Source = Literal["manual", "reviewed", "teacher", "student", "arst"]
 
@@ -31,12 +32,29 @@ class Timeline:
     """Segments in order, none empty or overlapping. Time between them has no label."""
 
     segments: tuple[Segment, ...] = ()
+    idle: tuple[Segment, ...] = ()
+    """Where a person says that there is no phase. Their `phase` is `NO_OPERATION`."""
 
     def __post_init__(self) -> None:
-        if any(not segment.start < segment.end for segment in self.segments):
+        if any(not segment.start < segment.end for segment in (*self.segments, *self.idle)):
             raise ValueError("a segment must end after it starts")
-        if any(first.end > second.start for first, second in pairwise(self.segments)):
-            raise ValueError("segments must be in order and must not overlap")
+        for segments in (self.segments, self.stated):
+            if any(first.end > second.start for first, second in pairwise(segments)):
+                raise ValueError("segments must be in order and must not overlap")
+
+    @classmethod
+    def of(cls, segments: Iterable[Segment]) -> Self:
+        """From segments in order, of phases and of `NO_OPERATION` alike."""
+        stated = list(segments)
+        return cls(
+            tuple(each for each in stated if each.phase != NO_OPERATION),
+            tuple(each for each in stated if each.phase == NO_OPERATION),
+        )
+
+    @property
+    def stated(self) -> list[Segment]:
+        """`segments` and `idle` together, in order."""
+        return sorted((*self.segments, *self.idle), key=lambda each: each.start)
 
     @classmethod
     def from_samples(
@@ -49,7 +67,10 @@ class Timeline:
         duration: float,
         source: Source,
     ) -> Self:
-        """Join runs of equal samples. Sample k holds from k / fps, the last until `duration`."""
+        """Join runs of equal samples. Sample k holds from k / fps, the last until `duration`.
+
+        The index after the last phase's stands for no operation, which gets no segment.
+        """
         edges = [0, *(np.flatnonzero(np.diff(indices)) + 1).tolist(), len(indices)]
         return cls(
             tuple(
@@ -61,6 +82,7 @@ class Timeline:
                     source,
                 )
                 for first, stop in pairwise(edges)
+                if indices[first] < len(phases)
             )
         )
 
@@ -72,9 +94,14 @@ class Timeline:
             indices[first:stop] = phases.index(segment.phase)
         return indices
 
+    def states_at(self, times: NDArray[np.float64], phases: Sequence[str]) -> NDArray[np.int64]:
+        """As `indices_at`, with `len(phases)` where there is said to be no operation."""
+        idle = Timeline(self.idle).indices_at(times, [NO_OPERATION]) != UNLABELLED
+        return np.where(idle, len(phases), self.indices_at(times, phases))
+
     def over(self, guesses: "Timeline") -> "Timeline":
         """These segments, with the time that they leave open filled from `guesses`."""
-        edges = [-np.inf, *(t for s in self.segments for t in (s.start, s.end)), np.inf]
+        edges = [-np.inf, *(t for s in self.stated for t in (s.start, s.end)), np.inf]
         filling = [
             replace(guess, start=max(guess.start, start), end=min(guess.end, end))
             for start, end in zip(edges[::2], edges[1::2], strict=True)
@@ -82,7 +109,7 @@ class Timeline:
             for guess in guesses.segments
             if guess.start < end and start < guess.end
         ]
-        return Timeline(tuple(sorted([*self.segments, *filling], key=lambda s: s.start)))
+        return Timeline.of(sorted([*self.stated, *filling], key=lambda s: s.start))
 
 
 def clock(seconds: float) -> str:
@@ -129,7 +156,7 @@ def joined(segments: Iterable[Segment]) -> Timeline:
             runs[-1] = replace(last, end=segment.end)
         else:
             runs.append(segment)
-    return Timeline(tuple(runs))
+    return Timeline.of(runs)
 
 
 def listed(stretches: Iterable[Stretch], most: int = 3) -> str:

@@ -5,10 +5,11 @@ other video. So a renamed video retrains nothing, and a new unlabelled one spare
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 from surgphase.archive.operations import Entry, Operation
 from surgphase.core.manifest import Manifest
-from surgphase.core.timeline import Timeline
+from surgphase.core.timeline import Stretch, Timeline
 from surgphase.core.workspace import TEACHER, WORK
 from surgphase.errors import Problem
 from surgphase.evaluation.metrics import Scored
@@ -53,15 +54,40 @@ class Doubt:
     reason: str  # In plain words
 
 
+Flag = Literal["starts_late", "ends_early", "several_operations", "unfamiliar", "doubtful"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One operation in a recording."""
+
+    start: float
+    end: float
+    expected_accuracy: float | None  # In percent. None where the evidence is too thin.
+    flags: tuple[Flag, ...]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """How right the machine's labels are expected to be, in percent, averaged over videos."""
+
+    accuracy: float
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Labelled:
     entry: Entry
     timeline: Timeline  # As in outputs/labels
     doubts: list[Doubt]  # The most doubtful first. They do not overlap.
     unfamiliar: str  # How it is unlike the annotated videos, in plain words; empty if it is not.
+    cases: tuple[Case, ...] = ()
+    outside: tuple[Stretch, ...] = ()  # Where the camera does not show the operative field
 
 
 LABELLED = Manifest(WORK / "labelled" / "videos.json", list[Labelled])
+ESTIMATE = Manifest(WORK / "labelled" / "estimate.json", Estimate)  # Only with enough evidence
 
 
 @dataclass(frozen=True)
