@@ -51,7 +51,8 @@ def current(videos: Sequence[Video], ids: Mapping[str, str], params: Params) -> 
             if each.source == "teacher" and each.phase in params.phases
         ]
         doubts = [part for doubt in run.doubts for part in _still_open(doubt, own)]
-        labelled.append(Labelled(entry, own.over(Timeline(tuple(guesses))), doubts, run.unfamiliar))
+        timeline = own.over(Timeline(tuple(guesses)))
+        labelled.append(replace(run, entry=entry, timeline=timeline, doubts=doubts))
     return labelled
 
 
