@@ -4,7 +4,7 @@ from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.errors import plain_errors
 from surgphase.pipeline.datasets import tune_cnn
-from surgphase.pipeline.journal import curves_kept, resumable
+from surgphase.pipeline.journal import resumable
 from surgphase.pipeline.manifests import MINISET
 from surgphase.pipeline.timelines import scorable
 from surgphase.training.examples import folds
@@ -16,8 +16,8 @@ def main() -> None:
     everything = range(len(miniset.train))
     splits = folds(everything, miniset.folds, scorable(miniset))
     groups = [everything, *(kept for kept, _ in splits)]
-    with resumable("pretrain", params), curves_kept("pretrain", "cnn"):
-        tune_cnn(miniset.train, groups, miniset.val, params).write(workspace.CNN)
+    with resumable("pretrain", params) as journal:
+        tune_cnn(miniset.train, groups, miniset.val, params, journal / "cnn").write(workspace.CNN)
 
 
 if __name__ == "__main__":

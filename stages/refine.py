@@ -16,12 +16,14 @@ def main() -> None:
     # These import torch, which takes seconds.
     from surgphase.models.weights import write_model
     from surgphase.pipeline.datasets import student_examples
-    from surgphase.pipeline.journal import curves_kept, resumable
+    from surgphase.pipeline.journal import resumable
     from surgphase.training.arst import too_short, train_arst
 
     examples, validation = student_examples(params)
-    with resumable("refine", params), curves_kept("refine", "extractor", "arst"):
-        arst = train_arst(examples, validation, len(params.phases), params.arst, params.seed)
+    with resumable("refine", params) as journal:
+        arst = train_arst(
+            examples, validation, len(params.phases), params.arst, params.seed, journal
+        )
         write_model(workspace.ARST, arst)
     if short := [params.phases[each] for each in too_short(examples, params.arst.cci)]:
         print(

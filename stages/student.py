@@ -11,7 +11,7 @@ from surgphase.pipeline.datasets import (
     student_examples,
     tune_cnn,
 )
-from surgphase.pipeline.journal import curves_kept, resumable
+from surgphase.pipeline.journal import resumable
 from surgphase.pipeline.manifests import ALONE, COMPLETED, MINISET
 from surgphase.training.temporal import train_temporal
 
@@ -20,20 +20,23 @@ from surgphase.training.temporal import train_temporal
 def main() -> None:
     params = read_params()
     settings, phases = params.student, len(params.phases)
-    loops = ["student_cnn"] * settings.retrain_cnn + ["student", ALONE]
-    with resumable("student", params), curves_kept("student", *loops):
+    with resumable("student", params) as journal:
         if settings.retrain_cnn:
             train = COMPLETED.read()
-            cnn = tune_cnn(train, [range(len(train))], MINISET.read().val, params)
+            cnn = tune_cnn(
+                train, [range(len(train))], MINISET.read().val, params, journal / "student_cnn"
+            )
             cnn.write(workspace.STUDENT_CNN)
         else:
             write_text(workspace.STUDENT_CNN.with_name("shared"), "It uses the teacher's CNN.\n")
         taught, alone = student_examples(params), miniset_examples(params)
-        datasets = {workspace.STUDENT: taught}
+        datasets = {"student": (workspace.STUDENT, taught)}
         if labelled_samples(taught[0]) > labelled_samples(alone[0]):
-            datasets[workspace.STUDENT_ALONE] = alone
-        for path, (examples, val) in datasets.items():
-            model = train_temporal(settings.model, examples, val, phases, settings, params.seed)
+            datasets[ALONE] = workspace.STUDENT_ALONE, alone
+        for name, (path, (examples, val)) in datasets.items():
+            model = train_temporal(
+                settings.model, examples, val, phases, settings, params.seed, journal / name
+            )
             write_model(path, model)
 
 

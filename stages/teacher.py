@@ -12,7 +12,7 @@ from surgphase.errors import plain_errors
 from surgphase.evaluation.metrics import evaluate
 from surgphase.models.weights import write_model
 from surgphase.pipeline.datasets import example
-from surgphase.pipeline.journal import curves_kept, resumable
+from surgphase.pipeline.journal import resumable
 from surgphase.pipeline.manifests import CROSS_VALIDATED, MINISET
 from surgphase.pipeline.timelines import as_timeline, manual_part, scorable
 from surgphase.training.examples import Example, folds
@@ -34,9 +34,9 @@ def main() -> None:
     labels = {i: examples([each], 0)[0].labels for i, each in manual.items()}
     tops = range(1 + len(folds(list(manual), miniset.folds)))
     views = [Videos(examples(miniset.train, top), examples(miniset.val, top)) for top in tops]
-    with resumable("teacher", params), curves_kept("teacher", "teacher"):
+    with resumable("teacher", params) as journal:
         teacher, unseen = train_teacher(
-            views, len(params.phases), params.teacher, params.seed, labels
+            views, len(params.phases), params.teacher, params.seed, labels, journal / "teacher"
         )
         write_model(workspace.TEACHER, teacher)
 

@@ -13,10 +13,10 @@ from surgphase.config.params import make_params, read_params
 from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.pipeline.journal import resumable
 from surgphase.training.arst import train_arst
-from surgphase.training.checkpoints import checkpoints
+from surgphase.training.checkpoints import Checkpoints, Journal
 from surgphase.training.cnn import Footage, fine_tune
 from surgphase.training.examples import Example
-from surgphase.training.optimiser import Optimiser, recording
+from surgphase.training.optimiser import Optimiser
 from surgphase.training.teacher import Videos, train_teacher
 from surgphase.training.temporal import train_temporal
 
@@ -61,48 +61,60 @@ def footage(seed):
 TRAIN, VAL = [example(seed) for seed in range(3)], [example(9)]
 
 
-def cnn(folder):
+def cnn(folder, journal):
     weights = write_backbone(folder / "backbone.safetensors")
     changes = {"backbone": BACKBONE, "weights": weights, "frozen": 0.6, "steps": 4, "batch_size": 3}
     settings = make_params(pretrain=changes).pretrain
     start, videos = pretrained_cnn(settings, SIZE), [footage(0), footage(1)]
-    return fine_tune(start, videos, [[0, 1]], [footage(2)], 3, settings, 0).tuned[0]
+    return fine_tune(start, videos, [[0, 1]], [footage(2)], 3, settings, 0, journal).tuned[0]
 
 
-def student(_):
+def student(_, journal):
     settings = make_params(student={"steps": 6, "priors": False}).student
-    return train_temporal("cnn-lstm", TRAIN, [], 3, settings, 0).state_dict()
+    return train_temporal("cnn-lstm", TRAIN, [], 3, settings, 0, journal).state_dict()
 
 
-def teacher(_):
+def teacher(_, journal):
     settings = make_params(teacher={"steps": 3}).teacher
-    return train_teacher([Videos(TRAIN, VAL)] * 3, 3, settings, 0)[0].state_dict()
+    return train_teacher([Videos(TRAIN, VAL)] * 3, 3, settings, 0, None, journal)[0].state_dict()
 
 
-def arst(_):
+def arst(_, journal):
     small = {"steps": 3, "extractor_steps": 3, "width": 8, "heads": 2, "feed_forward": 8}
-    return train_arst(TRAIN, VAL, 3, make_params(arst=small).arst, 0).state_dict()
+    return train_arst(TRAIN, VAL, 3, make_params(arst=small).arst, 0, journal).state_dict()
 
 
 @pytest.mark.parametrize("train", [cnn, student, teacher, arst])
 def test_training_that_is_killed_twice_repeats_no_step_and_ends_the_same(train, steps, tmp_path):
-    with recording() as curves:
-        expected, total = train(tmp_path), steps["taken"]
+    def journal():
+        return Journal(Checkpoints(tmp_path / "saved", 0), {}) / "model"
+
+    unbroken = Journal(curves={}) / "model"
+    expected, total = train(tmp_path, unbroken), steps["taken"]
     steps["taken"] = 0
     for steps["limit"] in (2, total - 2):
-        with pytest.raises(Killed), checkpoints(tmp_path / "saved", 0):
-            train(tmp_path)
-    with safe_open(tmp_path / "saved/0.safetensors", "pt") as file:
-        assert file.keys()
-    with checkpoints(tmp_path / "saved", 0), recording() as resumed:
-        torch.testing.assert_close(train(tmp_path), expected, rtol=0, atol=0)
-    assert resumed == curves and curves[0].loss
+        with pytest.raises(Killed):
+            train(tmp_path, journal())
+    for name in list(unbroken.curves)[:1]:
+        with safe_open(tmp_path / f"saved/{name}.safetensors", "pt") as file:
+            assert file.keys() and unbroken.curves[name].loss
+    torch.testing.assert_close(train(tmp_path, resumed := journal()), expected, rtol=0, atol=0)
+    assert resumed.curves == unbroken.curves != {}
     assert steps["taken"] == total
 
 
+def test_a_loop_resumes_by_its_name_and_not_by_its_turn(tmp_path, steps):
+    saving = Checkpoints(tmp_path, 0)
+    student(None, Journal(saving, {}) / "first")
+    student(None, (journal := Journal(saving, {})) / "second")
+    student(None, journal / "first")
+    assert steps["taken"] == 20
+    with pytest.raises(ValueError, match="two training loops are named 'first'"):
+        student(None, journal / "first")
+
+
 def test_short_training_saves_nothing(tmp_path):
-    with checkpoints(tmp_path / "saved", 36_000):
-        teacher(tmp_path)
+    teacher(tmp_path, Journal(Checkpoints(tmp_path / "saved", 36_000)) / "teacher")
     assert not (tmp_path / "saved").exists()
 
 
@@ -120,11 +132,11 @@ def test_a_stage_resumes_only_from_the_same_inputs(change, resumes, workspace_co
     change_settings(workspace_copy, checkpoint_seconds=0)
     steps["limit"] = 4
     with contextlib.chdir(workspace_copy):
-        with pytest.raises(Killed), resumable("teacher", read_params()):
-            student(None)
+        with pytest.raises(Killed), resumable("teacher", read_params()) as journal:
+            student(None, journal / "student")
         change(workspace_copy)
-        with resumable("teacher", read_params()):
-            student(None)
+        with resumable("teacher", read_params()) as journal:
+            student(None, journal / "student")
     assert steps["taken"] == (10 if resumes else 14)
     assert not any((workspace_copy / "work/checkpoints").iterdir())
 
@@ -135,9 +147,9 @@ def test_a_stage_does_not_resume_in_another_arithmetic(tmp_path, steps, monkeypa
     monkeypatch.setattr("surgphase.models.backbone.kernels.has_integers", lambda: True)
     monkeypatch.setattr("surgphase.models.backbone.kernels.largest_code", lambda: 255)
     params, steps["limit"] = make_params(checkpoint_seconds=0), 4
-    with pytest.raises(Killed), resumable("pretrain", params):
-        student(None)
+    with pytest.raises(Killed), resumable("pretrain", params) as journal:
+        student(None, journal / "student")
     monkeypatch.setattr("surgphase.models.backbone.kernels.largest_code", lambda: 127)
-    with resumable("pretrain", params):
-        student(None)
+    with resumable("pretrain", params) as journal:
+        student(None, journal / "student")
     assert steps["taken"] == 14

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from surgphase.config.params import make_params
-from surgphase.training.optimiser import recording
+from surgphase.training.checkpoints import Journal
 from surgphase.training.temporal import fit
 
 
@@ -19,9 +19,9 @@ def test_a_curve_holds_the_mean_losses_and_the_scores(videos, epochs, window):
         scores.append((len(losses), 100 / (1 + len(losses))))
         return scores[-1][1] / 100
 
-    with recording() as curves:
-        fit(module, loss_of, videos, schedule, 0, "Training", score)
-    [curve] = curves
+    journal = Journal(curves={})
+    fit(module, loss_of, videos, schedule, 0, "Training", score, journal / "model")
+    curve = journal.curves["model"]
     means = torch.stack(losses).view(-1, window).mean(1).tolist()
     assert [step for step, _ in curve.loss] == list(range(window, len(losses) + 1, window))
     assert [loss for _, loss in curve.loss] == pytest.approx(means)

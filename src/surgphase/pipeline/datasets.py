@@ -17,6 +17,7 @@ from surgphase.models.backbone.cnn import CNN
 from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.pipeline.manifests import COMPLETED, MINISET
 from surgphase.pipeline.timelines import sample_labels
+from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.cnn import Footage, fine_tune, pool_snippets
 from surgphase.training.examples import Example
 
@@ -62,6 +63,7 @@ def tune_cnn(
     groups: Sequence[Sequence[int]],
     val: Sequence[Operation],
     params: Params,
+    journal: Journal = NO_JOURNAL,
 ) -> CNN:
     """A CNN with a top for each group of indices into `train`, taught by their timelines."""
 
@@ -76,4 +78,5 @@ def tune_cnn(
         len(params.phases),
         params.pretrain,
         params.seed,
+        journal,
     )

@@ -17,20 +17,24 @@ from surgphase.core.hashing import digest
 from surgphase.core.manifest import Manifest
 from surgphase.core.workspace import WORK
 from surgphase.models.backbone.kernels import arithmetic
-from surgphase.training.checkpoints import checkpoints
-from surgphase.training.optimiser import Curve, recording
+from surgphase.training.checkpoints import Checkpoints, Journal
+from surgphase.training.optimiser import Curve
 
 
 @contextmanager
-def resumable(stage: str, params: Params) -> Iterator[None]:
-    """Let training go on from a killed run, if all that `dvc.yaml` lists for it is as it was."""
+def resumable(stage: str, params: Params) -> Iterator[Journal]:
+    """The stage's journal. It resumes a killed run, if all that `dvc.yaml` lists is as it was.
+
+    The report gets the curves of the loops named directly in it, and not of those below them.
+    """
     home = workspace.CHECKPOINTS / stage
     folder = home / digest(_inputs(stage, params))
     for other in home.glob("*"):
         if other != folder:
             shutil.rmtree(other)
-    with checkpoints(folder, params.checkpoint_seconds):
-        yield
+    curves: dict[str, Curve] = {}
+    yield Journal(Checkpoints(folder, params.checkpoint_seconds), curves)
+    _manifest(stage).write({name: curve for name, curve in curves.items() if "/" not in name})
     shutil.rmtree(home, ignore_errors=True)
 
 
@@ -51,14 +55,6 @@ def _content(path: Path) -> str:
         return features_key(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def curves_kept(stage: str, *names: str) -> Iterator[None]:
-    """Keep the curves of the block's first loops, by these names. Later ones are the folds'."""
-    with recording() as curves:
-        yield
-    _manifest(stage).write(dict(zip(names, curves, strict=False)))
 
 
 def read_curves() -> dict[str, Curve]:

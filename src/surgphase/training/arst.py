@@ -12,6 +12,7 @@ from surgphase.errors import UserError
 from surgphase.models.arst.stream import Refiner
 from surgphase.models.probe import Emissions
 from surgphase.models.runtime import device
+from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example
 from surgphase.training.probe import fit_probe
 from surgphase.training.temporal import accuracy, fit
@@ -26,6 +27,7 @@ def train_arst(
     phases: int,
     settings: ARSTSettings,
     seed: int,
+    journal: Journal = NO_JOURNAL,
 ) -> Refiner:
     """A trained model. `validation` only chooses the checkpoints, and may be empty."""
     torch.manual_seed(seed)
@@ -61,12 +63,20 @@ def train_arst(
     def score() -> float:
         return accuracy([model.label(each.features()).phases for each in validation], validation)
 
-    count = len(examples)
-    chooser = extractor_score if validation else None
-    schedule = settings.extractor
-    fit(arst.extractor, extractor_loss, count, schedule, seed, "Training the extractor", chooser)
-    chooser = score if validation else None
-    fit(arst.transformer, transformer_loss, count, settings, seed, "Training ARST", chooser)
+    count, schedule = len(examples), settings.extractor
+    chooser, loop = extractor_score if validation else None, journal / "extractor"
+    fit(
+        arst.extractor,
+        extractor_loss,
+        count,
+        schedule,
+        seed,
+        "Training the extractor",
+        chooser,
+        loop,
+    )
+    chooser, loop = score if validation else None, journal / "arst"
+    fit(arst.transformer, transformer_loss, count, settings, seed, "Training ARST", chooser, loop)
     return model
 
 

@@ -1,15 +1,12 @@
-"""Checkpoints, from which a killed training run goes on to exactly the result it would have had.
+"""The journal of a training run: each loop's curve, and its checkpoint, under the loop's name.
 
-Inside `checkpoints`, each loop that takes its steps from `Steps` has a file of its own, numbered
-in the order in which the loops start. Outside it, nothing is saved.
+From the checkpoints, a killed run goes on to exactly the result that it would have had.
 """
 
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,6 +15,7 @@ from torch import Tensor
 
 from surgphase.models.runtime import device
 from surgphase.models.weights import State, read_weights, write_weights
+from surgphase.training.optimiser import Curve
 
 FINISH_SOONER = 10  # A finished loop is worth saving this many times sooner than a running one.
 
@@ -28,24 +26,31 @@ class Stateful(Protocol):
 
 
 @dataclass
-class _Run:
-    folder: Path
-    seconds: float
-    loops: int = 0
+class Checkpoints:
+    folder: Path  # Must be particular to all that is learned from.
+    seconds: float  # About this long passes between two saves, whichever loops make them.
     saved: float = field(default_factory=time.monotonic)
 
 
-_run: ContextVar[_Run | None] = ContextVar("run", default=None)
+@dataclass(frozen=True)
+class Journal:
+    """Give each loop a name of its own, as in `fit(..., journal / "round1" / "fold2")`."""
+
+    checkpoints: Checkpoints | None = None
+    curves: dict[str, Curve] | None = None  # Filled with each loop's, by its name
+    name: str = ""
+
+    def __truediv__(self, name: str) -> "Journal":
+        return replace(self, name=f"{self.name}/{name}".lstrip("/"))
+
+    def steps(self, total: int, parts: Sequence[Stateful], curve: Curve) -> "Steps":
+        """Begin the loop of this name, which fills `curve` as it goes."""
+        if self.curves is not None and self.curves.setdefault(self.name, curve) is not curve:
+            raise ValueError(f"two training loops are named {self.name!r}")
+        return Steps(total, parts, self.checkpoints, self.name)
 
 
-@contextmanager
-def checkpoints(folder: Path, seconds: float) -> Iterator[None]:
-    """Save about every `seconds`. `folder` must be particular to all that is learned from."""
-    token = _run.set(_Run(folder, seconds))
-    try:
-        yield
-    finally:
-        _run.reset(token)
+NO_JOURNAL = Journal()
 
 
 class Steps:
@@ -54,11 +59,12 @@ class Steps:
     The loop itself must wind any other source of chance on to the step `first`.
     """
 
-    def __init__(self, total: int, parts: Sequence[Stateful]) -> None:
-        self.first, self._total, self._parts, self._run = 0, total, parts, _run.get()
-        if self._run:
-            self._path = self._run.folder / f"{self._run.loops}.safetensors"
-            self._run.loops += 1
+    def __init__(
+        self, total: int, parts: Sequence[Stateful], checkpoints: Checkpoints | None, name: str
+    ) -> None:
+        self.first, self._total, self._parts, self._checkpoints = 0, total, parts, checkpoints
+        if checkpoints:
+            self._path = checkpoints.folder / f"{name}.safetensors"
             if self._path.exists():
                 self._load()
                 print(f"Resuming after step {self.first} of {total}.", file=sys.stderr)
@@ -69,11 +75,11 @@ class Steps:
     def __iter__(self) -> Iterator[int]:
         for step in range(self.first, self._total):
             yield step
-            if run := self._run:
-                wait = run.seconds / (FINISH_SOONER if step + 1 == self._total else 1)
-                if time.monotonic() - run.saved >= wait:
+            if saving := self._checkpoints:
+                wait = saving.seconds / (FINISH_SOONER if step + 1 == self._total else 1)
+                if time.monotonic() - saving.saved >= wait:
                     self._save(step + 1)
-                    run.saved = time.monotonic()
+                    saving.saved = time.monotonic()
 
     def _save(self, done: int) -> None:
         generators = [torch.get_rng_state()]

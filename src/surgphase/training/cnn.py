@@ -19,9 +19,9 @@ from surgphase.core.progress import progress
 from surgphase.models.backbone.cnn import CNN, picture_tensor
 from surgphase.models.backbone.network import PREFIX
 from surgphase.models.runtime import device, parallel_map, pictures_at_once, precision
-from surgphase.training.checkpoints import Stateful, Steps
+from surgphase.training.checkpoints import NO_JOURNAL, Journal, Stateful
 from surgphase.training.examples import SNIPPET, sample_weights
-from surgphase.training.optimiser import BestCheckpoint, Optimiser
+from surgphase.training.optimiser import BestCheckpoint, Curve, Optimiser
 
 VALIDATION_PICTURES = 256
 
@@ -41,6 +41,7 @@ def fine_tune(
     phases: int,
     settings: PretrainSettings,
     seed: int,
+    journal: Journal = NO_JOURNAL,
 ) -> CNN:
     """One tuned top for each group of indices into `videos`, all from the same trunk passes.
 
@@ -74,7 +75,8 @@ def fine_tune(
     learners = [_Learner(original, width, phases, settings, steps, checked) for _ in groups]
 
     augment = _augmentation(settings.augmentation, size)
-    remaining = Steps(steps, [part for learner in learners for part in learner.parts])
+    parts = [part for learner in learners for part in learner.parts]
+    remaining = journal.steps(steps, parts, learners[0].curve)
     draws = _draws(videos, settings.balance, seed, skip=remaining.first * pictures_a_step)
     drawn = (list(islice(draws, pictures_a_step)) for _ in range(remaining.first, steps))
     loader = parallel_map(_unpack, drawn)
@@ -113,6 +115,7 @@ class _Learner:
         score = (lambda: self._accuracy(*validation)) if validation else None
         self.checkpoint = BestCheckpoint(self._classifier, steps, score)
         self.parts: list[Stateful] = [self._optimiser, self.checkpoint]
+        self.curve = Curve(self._optimiser.curve, self.checkpoint.curve)
 
     def step(self, activations: Tensor, labels: Tensor) -> None:
         def losses() -> Iterator[Tensor]:

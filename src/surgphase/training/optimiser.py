@@ -2,9 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -28,30 +26,6 @@ class Curve:
     validation: Points  # Accuracy in percent. Empty without validation videos.
 
 
-_recorded: ContextVar[dict[str, list[Points]] | None] = ContextVar("recorded", default=None)
-
-
-@contextmanager
-def recording() -> Iterator[list[Curve]]:
-    """When the block ends, the list holds each loop's curve, in the order in which they began."""
-    curves: list[Curve] = []
-    kinds: dict[str, list[Points]] = {"loss": [], "validation": []}
-    token = _recorded.set(kinds)
-    try:
-        yield curves
-    finally:
-        _recorded.reset(token)
-    curves += [Curve(*pair) for pair in zip(kinds["loss"], kinds["validation"], strict=True)]
-
-
-def new_points(kind: str) -> Points:
-    """A loop's `loss` or `validation`, to be filled in place."""
-    points: Points = []
-    if kinds := _recorded.get():
-        kinds[kind].append(points)
-    return points
-
-
 class Optimiser:
     def __init__(
         self, groups: list[dict[str, Any]], schedule: Schedule, steps: int, epoch: int = 1
@@ -71,11 +45,11 @@ class Optimiser:
         # Videos differ more than steps do, so a point covers whole epochs where there are enough.
         unit = epoch if steps >= FEWEST_POINTS * epoch else 1
         self._window = unit * math.ceil(steps / unit / MOST_POINTS)
-        self._curve = new_points("loss")
+        self.curve: Points = []
         self._recent: list[float] = []  # The losses since the curve's last point
 
     def step(self, losses: Iterable[Tensor]) -> None:
-        """Descend on the sum of `losses`, each of which is freed before the next is made."""
+        """Lower the sum of `losses`, each of which is freed before the next is made."""
         self._adam.zero_grad()
         total = 0.0
         for loss in losses:
@@ -88,17 +62,17 @@ class Optimiser:
         self._rates.step()
         self._recent.append(total)
         if len(self._recent) == self._window:
-            self._curve.append((self._rates.last_epoch, fmean(self._recent)))
+            self.curve.append((self._rates.last_epoch, fmean(self._recent)))
             self._recent = []
 
     def state_dict(self) -> dict[str, Any]:
         state = {"adam": self._adam.state_dict(), "rates": self._rates.state_dict()}
-        return state | {"curve": self._curve, "recent": self._recent}
+        return state | {"curve": self.curve, "recent": self._recent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._adam.load_state_dict(state["adam"])
         self._rates.load_state_dict(state["rates"])
-        self._curve[:], self._recent = map(tuple, state["curve"]), state["recent"]
+        self.curve[:], self._recent = map(tuple, state["curve"]), state["recent"]
         # Fused Adam walks a weight and its moments in the order of their memory.
         for weight, moments in self._adam.state.items():
             for name in ("exp_avg", "exp_avg_sq"):
@@ -113,14 +87,14 @@ class BestCheckpoint:
         self._module, self._steps, self._score = module, steps, score
         self._best = -math.inf
         self._state: dict[str, Any] = {}
-        self._curve = new_points("validation")
+        self.curve: Points = []
 
     def after(self, done: int) -> None:
         """Call with the number of steps done. After the last, the module gets the best weights."""
         if self._score is None or (done and 10 * done % self._steps >= 10):
             return
         score = self._score()
-        self._curve.append((done, 100 * score))
+        self.curve.append((done, 100 * score))
         if score >= self._best:
             self._best, self._state = score, copy.deepcopy(self._module.state_dict())
         if done == self._steps:
@@ -129,9 +103,9 @@ class BestCheckpoint:
     def state_dict(self) -> dict[str, Any]:
         """With the module's present weights."""
         state = {"now": self._module.state_dict(), "best": self._best, "state": self._state}
-        return state | {"curve": self._curve}
+        return state | {"curve": self.curve}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._module.load_state_dict(state["now"])
         self._best, self._state = state["best"], state["state"]
-        self._curve[:] = map(tuple, state["curve"])
+        self.curve[:] = map(tuple, state["curve"])

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from surgphase.config.sections import TemporalSettings
 from surgphase.models.teacher import Teacher
 from surgphase.models.temporal import Prediction, calibrate
+from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example, folds, sample_weights
 from surgphase.training.temporal import train_temporal
 
@@ -32,6 +33,7 @@ def train_teacher(
     settings: TemporalSettings,
     seed: int,
     truth: Mapping[int, Tensor] | None = None,
+    journal: Journal = NO_JOURNAL,
 ) -> tuple[Teacher, dict[int, Prediction]]:
     """The teacher, and training videos' phases from a fold that never saw their labels.
 
@@ -42,21 +44,21 @@ def train_teacher(
     """
     judged = {i: each.labels for i, each in enumerate(views[0].train)} if truth is None else truth
 
-    def train(view: Videos, indices: Sequence[int]) -> Teacher:
+    def train(view: Videos, indices: Sequence[int], loop: Journal) -> Teacher:
         examples = [view.train[i] for i in indices]
-        model = train_temporal("cnn-bilstm-crf", examples, view.val, phases, settings, seed)
+        model = train_temporal("cnn-bilstm-crf", examples, view.val, phases, settings, seed, loop)
         assert isinstance(model, Teacher)
         videos = sample_weights(each.labels for each in examples).sum()
         model.calibration[0] = videos / (videos + HALF_SURE)
         return model
 
     everything = range(len(views[0].train))
-    teacher = train(views[0], everything)
+    teacher = train(views[0], everything, journal)
     teacher.familiarity.fit((each.features() for each in views[0].train), len(everything))
     splits = folds(everything, len(views) - 1, sorted(judged))
     raw: dict[int, Prediction] = {}
-    for view, (kept, held) in zip(views[1:], splits, strict=True):
-        model = train(view, kept)
+    for fold, (view, (kept, held)) in enumerate(zip(views[1:], splits, strict=True), 1):
+        model = train(view, kept, journal / f"fold{fold}")
         raw |= {i: model.label(view.train[i].features()) for i in held}
 
     def fit(indices: Sequence[int]) -> Tensor:

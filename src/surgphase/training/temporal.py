@@ -12,9 +12,9 @@ from surgphase.models.probe import Emissions, floored_scale
 from surgphase.models.registry import create_model
 from surgphase.models.runtime import device
 from surgphase.models.temporal import Kind, TemporalModel
-from surgphase.training.checkpoints import Steps
+from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example, sample_weights
-from surgphase.training.optimiser import BestCheckpoint, Optimiser
+from surgphase.training.optimiser import BestCheckpoint, Curve, Optimiser
 from surgphase.training.probe import fit_probe
 
 
@@ -26,6 +26,7 @@ def fit(
     seed: int,
     description: str,
     score: Callable[[], float] | None = None,
+    journal: Journal = NO_JOURNAL,
 ) -> None:
     """Train on `loss_of(video index)` in shuffled epochs. `score` chooses the checkpoint."""
     steps = schedule.total_steps(videos, videos)
@@ -36,7 +37,8 @@ def fit(
     order = [
         i for _ in range(0, steps, videos) for i in shuffler.sample(range(videos), videos)[::-1]
     ]
-    for step in progress(Steps(steps, [optimiser, checkpoint]), description):
+    curve = Curve(optimiser.curve, checkpoint.curve)
+    for step in progress(journal.steps(steps, [optimiser, checkpoint], curve), description):
         module.train()
         optimiser.step([loss_of(order[step])])
         module.eval()
@@ -50,6 +52,7 @@ def train_temporal(
     phases: int,
     settings: TemporalSettings,
     seed: int,
+    journal: Journal = NO_JOURNAL,
 ) -> TemporalModel:
     """A trained model. `validation` only chooses the checkpoint, and may be empty."""
     torch.manual_seed(seed)
@@ -75,15 +78,8 @@ def train_temporal(
     def score() -> float:
         return accuracy([model.label(each.features()).phases for each in validation], validation)
 
-    fit(
-        model,
-        loss_of,
-        len(examples),
-        settings,
-        seed,
-        f"Training {kind}",
-        score if validation else None,
-    )
+    chooser = score if validation else None
+    fit(model, loss_of, len(examples), settings, seed, f"Training {kind}", chooser, journal)
     return model
 
 
