@@ -131,3 +131,40 @@ def test_numbered_phases(tmp_path, other, given, phases):
 )
 def test_numbers_are_not_guessed(tmp_path, numbers, given, cause):
     assert cause in refusal(collect(tmp_path, {"op.csv": numbered(*numbers)}, **given))
+
+
+def stated(found):
+    assert found.blocking == []
+    return [(s.start, s.end, s.phase, s.source) for s in found.timelines["op"].stated]
+
+
+def test_time_with_no_phase_is_told_from_unlabelled_time(tmp_path):
+    rows = [(0, 10, "No_Operation"), (10, 900, "Open"), (800, 950, "out"), (940, 960, "smoke")]
+    rows += [(1000, 1100, "unsure"), (1100, 1200, ""), (1300, 2000, "Close")]
+    given = {"ignore": ["out", "smoke"], "aliases": {"unsure": ""}}
+    assert stated(collect(tmp_path, {"op.csv": plain(rows)}, **given)) == [
+        (0, 10, "no operation", "manual"),
+        (10, 900, "Open", "manual"),
+        (900, 960, "no operation", "manual"),
+        (1300, 2000, "Close", "manual"),
+    ]
+
+
+def test_reviews_say_and_replace_no_operation(tmp_path):
+    review = "start,end,phase,overrules\n0,5,no operation,yes\n900,950,Open,no\n"
+    files = {"op.csv": plain([(0, 900, "Open"), (900, 2000, "out")]), "op.review.csv": review}
+    assert stated(collect(tmp_path, files, ignore=["out"])) == [
+        (0, 5, "no operation", "reviewed"),
+        (5, 900, "Open", "manual"),
+        (900, 950, "Open", "reviewed"),
+        (950, 2000, "no operation", "manual"),
+    ]
+    assert "other phases from 15:00" in refusal(
+        collect(tmp_path, files, aliases={"out": "no operation"})
+    )
+
+
+def test_no_operation_is_no_phase_and_overlaps_none(tmp_path):
+    assert "Remove it" in refusal(collect(tmp_path, {}, phases=["Open", "NoOperation"]))
+    text = plain([(0, 900, "Open"), (800, 2000, "no operation")])
+    assert "cannot overlap" in refusal(collect(tmp_path, {"op.csv": text}))

@@ -106,7 +106,7 @@ class Timeline:
             replace(guess, start=max(guess.start, start), end=min(guess.end, end))
             for start, end in zip(edges[::2], edges[1::2], strict=True)
             if start < end
-            for guess in guesses.segments
+            for guess in guesses.stated
             if guess.start < end and start < guess.end
         ]
         return Timeline.of(sorted([*self.stated, *filling], key=lambda s: s.start))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from surgphase.config.sections import LabelSettings
 from surgphase.core import workspace
-from surgphase.core.timeline import Timeline, clock, listed, pieces
+from surgphase.core.timeline import NO_OPERATION, Timeline, clock, listed, pieces
 from surgphase.errors import Problem, UserError
 from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks, cut
 from surgphase.labels.fit import Extent as Extent
@@ -79,7 +79,7 @@ def collect_annotations(
                 extents = [videos[name] for name in names]
                 timelines = _timelines(draft, extents, settings.frame_rate)
                 for name, timeline in zip(names, timelines, strict=True):
-                    if timeline.segments:
+                    if timeline.stated:
                         made[(known_as or {}).get(name, name)].append((draft, timeline))
         except AnnotationError as error:
             found.block(draft, *error.reasons)
@@ -129,7 +129,8 @@ def _timelines(draft: Draft, videos: list[Extent], frame_rate: float | None) -> 
     rate = rate_for(draft, whole, frame_rate)
     check_length(draft, rate, whole)
     timeline = assemble(draft, rate, whole.duration)
-    if not timeline.segments:
+    said = draft.layer != "whole" or any(mark.label for mark in draft.marks)
+    if not (said and timeline.stated):
         raise AnnotationError("it gives no part of the video a phase. Fill it in, or remove it.")
     return [cut(timeline, s, video.duration) for s, video in zip(starts, videos, strict=True)]
 
@@ -146,7 +147,7 @@ def _settle(
     found.timelines[name] = timeline
     for draft, _ in others:
         found.report(draft, f"it repeats the annotation of {name!r} in {first.path.as_posix()}.")
-    end = timeline.segments[-1].end
+    end = timeline.stated[-1].end
     whole_by_format = first.step and first.usual_rate and first.marks[-1].label
     if whole_by_format and end < video.duration - 2 * slack(video):
         found.report(
@@ -158,10 +159,17 @@ def _settle(
 
 def _add_reviews(name: str, versions: list[tuple[Draft, Timeline]], found: Annotations) -> None:
     """A review fills gaps. It may differ from the annotation only where it says so."""
-    layers = {"overrules": Timeline(), "adds": found.timelines.get(name, Timeline())}
+    annotation = found.timelines.get(name, Timeline())
+    marks = (mark for draft, _ in versions if draft.layer == "whole" for mark in draft.marks)
+    # What only an ignored label covers gives way to a phase, in a review as anywhere.
+    firm = any(mark.label == NO_OPERATION for mark in marks)
+    layers = {
+        "overrules": Timeline(),
+        "adds": annotation if firm else Timeline(annotation.segments),
+    }
     for layer, earlier in layers.items():
         for draft, timeline in (each for each in versions if each[0].layer == layer):
-            both = pieces(earlier.segments, timeline.segments)
+            both = pieces(earlier.stated, timeline.stated)
             if clashes := [at for at, (a, b) in both if a and b and a[0].phase != b[0].phase]:
                 found.block(
                     draft,
@@ -170,7 +178,7 @@ def _add_reviews(name: str, versions: list[tuple[Draft, Timeline]], found: Annot
                     "reviewed rows that are right.",
                 )
             layers[layer] = earlier = earlier.over(timeline)
-    if (timeline := layers["overrules"].over(layers["adds"])).segments:
+    if (timeline := layers["overrules"].over(layers["adds"]).over(annotation)).stated:
         found.timelines[name] = timeline
 
 

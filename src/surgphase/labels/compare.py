@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from surgphase.config.sections import LabelSettings
-from surgphase.core.timeline import Timeline, clock
+from surgphase.core.timeline import NO_OPERATION, Timeline, clock
 from surgphase.errors import UserError
 from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks
 from surgphase.labels.fit import exact_reading, why_short
@@ -99,7 +99,7 @@ def _translate(
 
     # Numbers are counted along the phases only if they have to be compared with names.
     drafts = [*chosen[0], *chosen[1]]
-    ignored = {key(label) for label in settings.ignore}
+    ignored = {key(label) for label in (*settings.ignore, NO_OPERATION)}
     names = [name for name in _names(drafts) if key(name) not in ignored]
     others = [*(name for draft in drafts for name in draft.legend.values()), *names]
     if not (names and phases):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from surgphase.core.timeline import Segment, Source, Timeline, clock
+from surgphase.core.timeline import NO_OPERATION, Segment, Source, Timeline, clock
 from surgphase.errors import UserError
 
 # How the times were written. A "number" had no unit beside it, and a "clock" is `[hh:]mm:ss`.
@@ -41,6 +41,8 @@ class Mark(NamedTuple):
     """Where a person finds it in the file, such as `line 3`."""
     track: str = ""
     source: Source | None = None
+    ignored: bool = False
+    """Whether its label is in `labels.ignore`: there is no operation, unless a phase says so."""
 
 
 @dataclass(frozen=True)
@@ -102,9 +104,15 @@ def check_marks(draft: Draft) -> None:
 def assemble(draft: Draft, rate: float, duration: float) -> Timeline:
     """The timeline up to `duration`, of a draft with `rate` units in a second."""
     slip = max(SLIP, 1 / rate if draft.unit == "frames" else 0) + 1e-9
+    marks = _closed(draft.marks, max(duration * rate, draft.reach))
+    ignored = [mark._replace(label=NO_OPERATION) for mark in marks if mark.ignored]
+    return cut(_timeline(marks, rate, slip).over(_timeline(ignored, rate, slip)), 0, duration)
+
+
+def _timeline(marks: list[Mark], rate: float, slip: float) -> Timeline:
     segments: list[Segment] = []
     faults, place = [], ""
-    for mark in _closed(draft.marks, max(duration * rate, draft.reach)):
+    for mark in marks:
         start, end = round(mark.start / rate, 9), round((mark.end or 0) / rate, 9)
         segment = Segment(start, end, mark.label, source=mark.source or "manual")
         if not mark.label or end <= start:
@@ -127,16 +135,16 @@ def assemble(draft: Draft, rate: float, duration: float) -> Timeline:
         place = mark.place
     if faults:
         raise AnnotationError(*faults)
-    return cut(Timeline(tuple(segments)), 0, duration)
+    return Timeline.of(segments)
 
 
 def cut(timeline: Timeline, start: float, length: float) -> Timeline:
     """A stretch of a timeline, with its times counted from `start`."""
     moved = (
         replace(s, start=max(s.start - start, 0.0), end=min(s.end - start, length))
-        for s in timeline.segments
+        for s in timeline.stated
     )
-    return Timeline(tuple(segment for segment in moved if segment.start < segment.end))
+    return Timeline.of(segment for segment in moved if segment.start < segment.end)
 
 
 def _closed(marks: list[Mark], end: float) -> list[Mark]:

@@ -80,7 +80,7 @@ def check_short(draft: Draft, rate: float, video: Extent) -> None:
     if reading := why_short(draft, rate, video, sampled=bool(draft.step)):
         raise AnnotationError(
             f"{_lengths(draft, rate, video)}. It would fit {reading.meaning}: {reading.fix}. "
-            "If it does stop early, mark the rest of the video with an empty or ignored label."
+            "If it does stop early, mark the rest of the video with a row whose phase is empty."
         )
 
 

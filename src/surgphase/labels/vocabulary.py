@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from surgphase.config.sections import LabelSettings
+from surgphase.core.timeline import NO_OPERATION
 from surgphase.errors import UserError
 from surgphase.labels.draft import MAX_REASONS, AnnotationError, Draft, Mark
 
@@ -34,6 +35,12 @@ class Vocabulary:
                 f"phases: {twins[0]!r} and {names[key(twins[0])]!r} differ only in case, spaces "
                 "or underscores. Rename one."
             )
+        if taken := names.get(key(NO_OPERATION)):
+            raise UserError(
+                f"phases: {taken!r} is the label of time that has no phase. Remove it from the "
+                "list: annotations may use it all the same."
+            )
+        names |= {key(NO_OPERATION): NO_OPERATION, "": ""}
         for alias, phase in settings.aliases.items():
             if key(phase) not in names:
                 raise UserError(
@@ -41,9 +48,9 @@ class Vocabulary:
                     f"The nearest is {self._nearest(phase)!r}."
                 )
         aliases = {key(alias): names[key(phase)] for alias, phase in settings.aliases.items()}
-        self._ignored = {key(label) for label in settings.ignore}
+        self._ignored = {key(label) for label in settings.ignore} - {""}
         self._meanings = {key(label): label for label in others} | names | aliases
-        self._meanings |= dict.fromkeys(["", *self._ignored], "")
+        self._meanings |= dict.fromkeys(self._ignored, "")
         # Once some numbers have a stated meaning, the others are not guessed.
         self._counts = not any(label.isdecimal() for label in names | aliases)
 
@@ -76,7 +83,7 @@ class Vocabulary:
         return int(from_one) if from_zero != from_one else None
 
     def translate(self, draft: Draft, first_number: int | None) -> Draft:
-        """The draft with phases for labels. An ignored label becomes empty."""
+        """The draft with phases for labels. An ignored label becomes empty, and is flagged."""
         if draft.first_number is not None:
             first_number = draft.first_number
         meanings = self._meanings
@@ -93,7 +100,11 @@ class Vocabulary:
                     f"such as {{1: {self._phases[0]}}}."
                 )
             raise AnnotationError(*(self._unknown(mark, draft) for mark in marks))
-        return replace(draft, marks=[m._replace(label=meanings[key(m.label)]) for m in draft.marks])
+        marks = [
+            mark._replace(label=meanings[key(mark.label)], ignored=key(mark.label) in self._ignored)
+            for mark in draft.marks
+        ]
+        return replace(draft, marks=marks)
 
     def _numbered(self, draft: Draft, first: int | None) -> dict[str, str]:
         """Numbers count along the phases, unless the data set's own list shows another order."""

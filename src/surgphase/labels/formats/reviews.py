@@ -26,7 +26,7 @@ def review_csv(adds: Timeline, overrules: Timeline) -> str:
     rows = [
         [each.start, each.end, each.phase, each.source, flag]
         for timeline, flag in ((adds, "no"), (overrules, "yes"))
-        for each in timeline.segments
+        for each in timeline.stated
     ]
     return csv_text(["start", "end", "phase", "source", OVERRULES], sorted(rows))
 
