@@ -27,7 +27,7 @@ video:
 
 labels:
   aliases: {}  # Other names or numbers for phases, such as {Calot: CalotTriangleDissection}.
-  ignore: []  # Labels that are not phases, such as [out_of_body].
+  ignore: []  # Labels that mean no operation where no phase covers them, such as [out_of_body].
   frame_rate: null  # The rate at which annotations count frames; null takes each video's own.
 
 intake:
