@@ -1,19 +1,21 @@
 """Synthetic operations as real video files, for the demo, tests and benchmarks."""
 
+import cmath
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import av
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageChops, ImageDraw, ImageFilter
+from PIL import Image, ImageChops, ImageColor, ImageDraw, ImageFilter
 
 from surgphase.core import workspace
 from surgphase.core.files import atomic, write_text
 from surgphase.core.progress import progress
 from surgphase.core.tables import csv_text
-from surgphase.core.timeline import Segment, Timeline
+from surgphase.core.timeline import NO_OPERATION, Segment, Stretch, Timeline
 
 FRAME_RATE = 4
 USELESS_SHARE = 0.12
@@ -33,6 +35,8 @@ HEADS = (
     ((50, 150, 110), 0.36, 0.09),
 )
 SHAFT = (45, 45, 52)
+# A test pattern, from left to right.
+BARS = ("silver", "yellow", "cyan", "lime", "magenta", "red", "blue")
 
 
 def write_archive(
@@ -46,21 +50,33 @@ def write_archive(
     seconds: float = 180,
     height: int = 144,
     seed: int = 0,
+    untrimmed: bool = False,
 ) -> dict[str, Timeline]:
     """Write the files that are missing, and return every operation's true phases by name.
 
     `train`, `val` and `test` count annotated operations. They are named `synthetic01` and so on,
     in that order, and the unlabelled ones come last: raising `unlabelled` adds to an archive.
+    With `untrimmed`, the first three unlabelled ones are recorded as a theatre would: one with a
+    lead-in and a lead-out, one with a withdrawal of the camera, and one that starts late.
     """
     splits = ["train"] * train + ["val"] * val + ["test"] * test
     truth = {}
     for number in progress(range(1, len(splits) + unlabelled + 1), "Making synthetic operations"):
         name = f"synthetic{number:02}"
         rng = np.random.default_rng([seed, number])
-        truth[name] = draw_timeline(phases, seconds, number, rng)
+        timeline, withdrawals = draw_timeline(phases, seconds, number, rng), []
+        length = timeline.segments[-1].end
+        match untrimmed and number - len(splits):
+            case 1:
+                timeline = padded(timeline, math.ceil(length / 4), math.ceil(length / 8))
+            case 2:
+                withdrawals = [Stretch(round(0.25 * length), round(0.31 * length))]
+            case 3:
+                timeline = starting_at(timeline, length // 2)
+        truth[name] = timeline
         video = root / workspace.VIDEOS / f"{name}.mp4"
         if not video.exists():
-            write_video(video, truth[name], phases, height, rng)
+            write_video(video, timeline, phases, height, rng, withdrawals)
 
     listing = list(zip(truth, splits, strict=False))
     tables = {workspace.LISTING: csv_text(["video", "split"], listing)} if listing else {}
@@ -74,20 +90,35 @@ def write_archive(
 
 
 def write_video(
-    path: Path, timeline: Timeline, phases: Sequence[str], height: int, rng: np.random.Generator
+    path: Path,
+    timeline: Timeline,
+    phases: Sequence[str],
+    height: int,
+    rng: np.random.Generator,
+    withdrawals: Sequence[Stretch] = (),
 ) -> None:
-    """An H.264 film of `timeline`, four wide to three high."""
+    """An H.264 film of `timeline`, four wide to three high.
+
+    The camera shows the drapes during `withdrawals` and idle time. The first third of a lead-in
+    is a test pattern.
+    """
     width, height = height * 2 // 3 * 2, height // 2 * 2
-    times = np.arange(round(timeline.segments[-1].end * FRAME_RATE), dtype=np.float64) / FRAME_RATE
+    times = np.arange(round(timeline.stated[-1].end * FRAME_RATE), dtype=np.float64) / FRAME_RATE
     shown = np.take(looks(len(phases)), timeline.indices_at(times, phases))
     useless, idle = spells(times, USELESS_SHARE, rng), spells(times, IDLE_SHARE, rng)
     scene = Scene(width, height, rng)
+    outside = [*withdrawals, *(Stretch(each.start, each.end) for each in timeline.idle)]
     with atomic(path) as partial, av.open(str(partial), "w", format="mp4") as container:
         options = {"preset": "ultrafast", "crf": "26", "g": str(5 * FRAME_RATE), "threads": "1"}
         stream = container.add_stream("h264", FRAME_RATE, options)
         stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         for time, look, resting, fogged in zip(times, shown, idle, useless, strict=True):
-            picture = scene.picture(time, look, working=not resting, useless=fogged)
+            if time < timeline.segments[0].start / 3:
+                picture = scene.test_pattern()
+            elif any(start <= time < end for start, end in outside):
+                picture = scene.drapes(time)
+            else:
+                picture = scene.picture(time, look, working=not resting, useless=fogged)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")))
         container.mux(stream.encode(None))
 
@@ -112,6 +143,22 @@ def draw_timeline(
             Segment(float(end - length), float(end), phases[index])
             for index, length, end in zip(kept, lengths, lengths.cumsum(), strict=True)
         )
+    )
+
+
+def padded(timeline: Timeline, before: float, after: float) -> Timeline:
+    """With these seconds of no operation at either end."""
+    moved = [replace(s, start=s.start + before, end=s.end + before) for s in timeline.segments]
+    end = moved[-1].end
+    idle = Segment(0.0, before, NO_OPERATION), Segment(end, end + after, NO_OPERATION)
+    return Timeline(tuple(moved), idle)
+
+
+def starting_at(timeline: Timeline, start: float) -> Timeline:
+    """What a recording shows that is switched on after `start` seconds."""
+    kept = (each for each in timeline.segments if each.end > start)
+    return Timeline(
+        tuple(replace(s, start=max(s.start - start, 0.0), end=s.end - start) for s in kept)
     )
 
 
@@ -160,6 +207,25 @@ class Scene:
                 angle = 0.6 + 0.3 * turn - 1.3 * (look // len(HEADS))
                 _instrument(picture, tip, angle, HEADS[look % len(HEADS)])
         return ImageChops.multiply(picture, self.light)
+
+    def drapes(self, time: float) -> Image.Image:
+        """The camera outside the body: folds of blue cloth, and a gloved hand."""
+        width, height = self.size
+        tilt, shift, hand_x, hand_y, turn, _ = np.sin(self.speeds * time + self.phases).tolist()
+        rows, columns = np.mgrid[:height, :width] / height
+        across = columns + tilt * rows + 0.1 * np.sin(5 * rows) + shift
+        folds = 0.75 + 0.17 * np.sin(11 * across) + 0.08 * np.sin(27 * across)
+        picture = Image.fromarray((folds[..., None] * [70, 160, 200]).astype(np.uint8))
+        wrist = complex((0.6 + 0.25 * hand_x) * width, (0.85 + 0.1 * hand_y) * height)
+        draw = ImageDraw.Draw(picture)
+        for finger in range(5):
+            tip = wrist + cmath.rect(0.5 * height, 0.4 * turn + 0.3 * finger - 2.3)
+            draw.line([wrist.real, wrist.imag, tip.real, tip.imag], (235, 230, 205), height // 10)
+        return ImageChops.multiply(picture, self.light)
+
+    def test_pattern(self) -> Image.Image:
+        bars = Image.fromarray(np.array([[ImageColor.getrgb(bar) for bar in BARS]], np.uint8))
+        return bars.resize(self.size, Image.Resampling.NEAREST)
 
 
 def _instrument(
