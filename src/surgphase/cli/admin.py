@@ -115,7 +115,7 @@ def demo(
         upgrade_workspace(folder)
     else:
         create_workspace(folder, LIGHT_SETTINGS)
-    write_archive(folder, read_params(folder / workspace.PARAMS).phases)
+    write_archive(folder, read_params(folder / workspace.PARAMS).phases, untrimmed=True)
 
     # The stages call `python`, which must be this one even if its environment is not activated.
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
