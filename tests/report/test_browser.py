@@ -116,8 +116,8 @@ def test_pointer_and_keyboard_give_the_times(tab):
     ribbon.hover(position={"x": 0.75 * ribbon.bounding_box()["width"], "y": 10})
     phase, times, confidence, doubt = tip()
     assert (phase, times) == ("2 Cut", "10:00 to 1:10:00, lasting 1:00:00")
-    assert confidence.startswith("90% confident · at 52:")
-    assert doubt == "50:00 to 55:00, 40% likely to be wrong: it may be Close"
+    assert confidence.startswith("Confidence 0.90 · at 52:")
+    assert doubt == "In doubt from 50:00 to 55:00: it may be Close"
     tab.mouse.move(0, 0)
     assert tip() == []
 
@@ -126,11 +126,11 @@ def test_pointer_and_keyboard_give_the_times(tab):
     assert tip() == ["1 Open", "0:00 to 0:10, lasting 0:10", "Reviewed"]
     for key in ("ArrowRight", "ArrowRight"):
         tab.keyboard.press(key)
-        assert tip()[:3] == ["2 Cut", "0:10 to 5:00, lasting 4:50", "70% confident"]
+        assert tip()[:3] == ["2 Cut", "0:10 to 5:00, lasting 4:50", "Confidence 0.70"]
     tab.keyboard.press("Shift+Tab")
     tab.keyboard.press("Enter")
     cells = row(tab, "half").locator("tbody tr").last.locator("td").all_text_contents()
-    assert cells == ["2 Cut", "0:10", "5:00", "4:50", "70% confident"]
+    assert cells == ["2 Cut", "0:10", "5:00", "4:50", "Confidence 0.70"]
     tab.keyboard.press("Enter")
     assert not tab.locator(".segments").count()
 

@@ -17,8 +17,8 @@ from surgphase.report.ribbons import origin, ribbons
 from surgphase.review.ranking import rank
 
 FILES = Path(__file__).with_name("page_files")
-STYLES = ("page.css", "phases.css", "videos.css", "charts.css", "print.css")
-SCRIPTS = ("elements.js", "ribbon.js", "videos.js")
+STYLES = ("page.css", "phases.css", "ribbon.css", "videos.css", "charts.css", "print.css")
+SCRIPTS = ("ribbon.js", "tracks.js", "videos.js")
 # What can change a result. `dvc.yaml` lists the same for the report, with `phases`.
 SETTINGS = ("seed", "video", "labels", "sample", "pretrain", "teacher", "student", "arst")
 COLOURS, HATCHES = 9, 4  # In phases.css
@@ -91,7 +91,6 @@ def _context(findings: Findings) -> dict[str, object]:
         "settings": {section: settings[section] for section in SETTINGS},
         "data": {
             "phases": params.phases,
-            "looks": looks,
             "videos": ribbons(videos, evaluated, suggestions, params.phases, titles),
         },
     }

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from surgphase.core.timeline import Timeline
-from surgphase.pipeline.manifests import Evaluated, Labelled
+from surgphase.core.timeline import Segment, Stretch, Timeline
+from surgphase.pipeline.manifests import Doubt, Evaluated, Labelled
 from surgphase.review.ranking import NEGLIGIBLE, Suggestion
 
 DOUBTS = 5  # Shown for a video
@@ -37,9 +37,9 @@ def ribbons(
     }
 
     def track(title: str, timeline: Timeline, accuracy: float | None = None) -> dict[str, object]:
-        """Each segment is its end, its phase and its confidence. These timelines have no gaps."""
+        """Each segment is its start, its end, its phase and its confidence."""
         segments = [
-            [round(s.end, 1), numbers[s.phase], SOURCES.get(s.source, round(100 * s.confidence))]
+            [*_span(s), numbers[s.phase], SOURCES.get(s.source, round(100 * s.confidence))]
             for s in timeline.segments
         ]
         return {"title": title, "segments": segments, "accuracy": accuracy}
@@ -62,14 +62,16 @@ def ribbons(
             "confidence": None if who == "annotated" or video.unfamiliar else _confidence(video),
             "place": place,
             "advice": suggestion.reason if suggestion else "",
-            "doubts": [
-                [round(d.start, 1), round(d.end, 1), round(100 * d.chance), d.reason]
-                for d in doubts
-            ],
+            "doubts": [[*_span(each), each.reason] for each in doubts],
+            "outside": [_span(each) for each in video.outside],
             "tracks": tracks,
         }
 
     return [ribbon(video) for video in videos]
+
+
+def _span(stretch: Segment | Stretch | Doubt) -> list[float]:
+    return [round(stretch.start, 1), round(stretch.end, 1)]
 
 
 def _confidence(video: Labelled) -> float:

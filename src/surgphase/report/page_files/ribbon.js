@@ -1,92 +1,73 @@
-// One track of a video as a ribbon, with a tip for the segment under the pointer or the arrow keys.
+// A timeline as a ribbon, for the report and the editor. Text only enters the page as text nodes.
 
+const COLOURS = 9; // In phases.css
+const HATCHES = 4;
 const NUMBERED = 0.025; // The share of a video from which a segment has room for its number
-const tip = document.getElementById("tip");
+const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600];
 
-function hideTip() {
-  tip.replaceChildren();
-  document.querySelector(".segment.current")?.classList.remove("current");
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children.filter(Boolean));
+  return made;
 }
 
-function showTip(piece, x, lines) {
-  hideTip();
-  piece.classList.add("current");
-  tip.replaceChildren(...lines.map((line) => element("p", "", line)));
-  const [box, size] = [piece.parentNode.getBoundingClientRect(), tip.getBoundingClientRect()];
-  const room = document.documentElement.clientWidth - size.width - 4;
-  const above = box.top - size.height - 8;
-  tip.style.left = `${Math.max(4, Math.min(x - size.width / 2, room))}px`;
-  tip.style.top = `${above > 0 ? above : box.bottom + 8}px`;
+function clock(seconds) {
+  const whole = Math.round(seconds);
+  const [hours, minutes] = [Math.floor(whole / 3600), Math.floor(whole / 60) % 60];
+  const two = (number) => String(number).padStart(2, "0");
+  return `${hours ? `${hours}:${two(minutes)}` : minutes}:${two(whole % 60)}`;
 }
 
-function ribbon(video, track, doubts) {
-  const segments = segmentsOf(track);
+// The classes that colour the phase with this index.
+function looks(phase) {
+  return `c${phase % COLOURS} h${Math.floor(phase / COLOURS) % HATCHES}`;
+}
+
+function phaseName(phase, name) {
+  const swatch = element("span", `swatch ${looks(phase)}`, element("b", "", `${phase + 1}`));
+  return element("span", "phase", swatch, " ", element("bdi", "", name));
+}
+
+// Round times, at most `most` steps apart from first to last, to lie under a ribbon.
+function timeAxis(duration, most = 8) {
+  const step = TICK_SECONDS.find((each) => duration / each <= most) ?? TICK_SECONDS.at(-1);
+  const axis = element("div", "axis");
+  axis.setAttribute("aria-hidden", true);
+  for (let time = 0; time <= duration; time += step) {
+    axis.appendChild(element("span", "", clock(time))).style.left = `${(100 * time) / duration}%`;
+  }
+  return axis;
+}
+
+// A segment is {start, end, phase, confidence, person}: an index, and a number from 0 to 1 that is
+// drawn unless a person gave the label. Time between segments stays blank. `doubts` and `outside`
+// are lists of [start, end]. The ribbon's `pieces` are the segments' elements.
+function ribbon({ duration, segments, doubts = [], outside = [] }) {
   const made = element("div", doubts.length ? "ribbon doubted" : "ribbon");
-  made.tabIndex = 0;
-  made.setAttribute("role", "application");
-  made.setAttribute("aria-label", `${video.name}, ${track.title}. Arrow keys go through its phases.`);
-
-  const share = (seconds) => `${(100 * seconds) / video.duration}%`;
+  const share = (seconds) => `${(100 * seconds) / duration}%`;
   function place(className, start, end, ...children) {
     const piece = made.appendChild(element("div", className, ...children));
     piece.style.left = share(start);
     piece.style.width = share(end - start);
     return piece;
   }
-  if (!video.unfamiliar && segments.some((segment) => !segment.person)) {
-    const corners = segments.flatMap(({ start, end, confidence, person }) =>
-      [start, end].map((time) => `${share(time)} ${person ? 100 : 100 - confidence}%`),
-    );
+  const guesses = segments.filter((segment) => !segment.person && segment.confidence);
+  if (guesses.length) {
+    const corners = guesses.map(({ start, end, confidence }) => {
+      const [left, right, top] = [share(start), share(end), `${100 - 100 * confidence}%`];
+      return `${left} 100%, ${left} ${top}, ${right} ${top}, ${right} 100%`;
+    });
     const filled = element("div");
-    filled.style.clipPath = `polygon(0 100%, ${corners.join()}, 100% 100%)`;
-    place("confidence", 0, video.duration, filled);
+    filled.style.clipPath = `polygon(${corners.join()})`;
+    place("confidence", 0, duration, filled);
   }
-  const pieces = segments.map(({ start, end, phase, person }) => {
+  made.pieces = segments.map(({ start, end, phase, person }) => {
     if (person) place("person", start, end);
-    const number = end - start > NUMBERED * video.duration && element("b", "", `${phase + 1}`);
-    return place(`segment ${data.looks[phase]}`, start, end, number);
+    const number = end - start > NUMBERED * duration && element("b", "", `${phase + 1}`);
+    return place(`segment ${looks(phase)}`, start, end, number);
   });
+  for (const [start, end] of outside) place("outside", start, end);
   for (const [start, end] of doubts) place("doubt", start, end);
-
-  let current = 0;
-  function describe(x, time) {
-    const segment = segments[current];
-    const { start, end } = segment;
-    const [from, to] = time === undefined ? [start, end] : [time, time];
-    showTip(pieces[current], x, [
-      phaseName(segment.phase),
-      `${clock(start)} to ${clock(end)}, lasting ${clock(end - start)}`,
-      sourceOf(segment, video) + (time === undefined ? "" : ` · at ${clock(time)}`),
-      ...doubts.filter((doubt) => doubt[0] < to && from < doubt[1]).map(doubtText),
-    ]);
-  }
-  function point(event) {
-    const box = made.getBoundingClientRect();
-    const time = Math.max(0, (event.clientX - box.left) / box.width) * video.duration;
-    current = segments.findLastIndex((segment) => segment.start <= time);
-    describe(event.clientX, time);
-  }
-  function goTo(index) {
-    current = Math.max(0, Math.min(index, segments.length - 1));
-    const box = pieces[current].getBoundingClientRect();
-    describe(box.left + box.width / 2);
-  }
-  made.onpointermove = made.onclick = point;
-  made.onpointerleave = made.onblur = hideTip;
-  made.onfocus = () => made.matches(":focus-visible") && goTo(current);
-  made.onkeydown = (event) => {
-    const moves = { ArrowLeft: current - 1, ArrowRight: current + 1, Home: 0, End: Infinity };
-    if (event.key in moves) {
-      event.preventDefault();
-      goTo(moves[event.key]);
-    }
-  };
   return made;
 }
-
-addEventListener("keydown", (event) => event.key === "Escape" && hideTip());
-// Tab may scroll the page, and the tip must then follow its ribbon.
-addEventListener("scroll", () => {
-  hideTip();
-  document.querySelector(".ribbon:focus-visible")?.onfocus();
-});

@@ -28,7 +28,7 @@ function segmentTable(video) {
   const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
   const rows = segmentsOf(video.tracks[0]).map((each) => {
     const times = [each.start, each.end, each.end - each.start].map(clock);
-    return row("td", [phaseName(each.phase), ...times, sourceOf(each, video)]);
+    return row("td", [named(each.phase), ...times, sourceOf(each, video)]);
   });
   const head = element("thead", "", row("th", ["Phase", "Start", "End", "Length", "Label"]));
   const doubts = video.doubts.map((doubt) => element("li", "", doubtText(doubt)));
@@ -47,7 +47,7 @@ function trackRow(video, track, index) {
     "div",
     "track",
     element("span", "", track.title),
-    ribbon(video, track, index ? [] : video.doubts),
+    trackRibbon(video, track, index ? {} : video),
     element("span", "", score !== null && `${Math.round(score)}% ${meaning}`),
   );
 }
@@ -102,7 +102,7 @@ function applyControls() {
   const { search, show: filter, phase, sort } = controls.elements;
   const plain = (text) => text.normalize().toLowerCase();
   const [word, number] = phase.value.split(" ");
-  const hasPhase = (video) => video.tracks[0].segments.some((each) => each[1] === Number(number));
+  const hasPhase = (video) => video.tracks[0].segments.some((each) => each[2] === Number(number));
   const key = ORDERS[sort.value];
   show(
     data.videos
