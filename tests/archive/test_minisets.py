@@ -60,6 +60,10 @@ def test_renaming_keeps_the_choice():
 
 
 def test_annotate_first():
-    assert strata(pool(40), annotate_first(pool(40), 0)) == [1, 3, 1]
-    assert annotate_first(pool(2), 0) == ["video00", "video01"]
+    whole = {f"case{minutes}": 60.0 * minutes for minutes in range(30, 50)}
+    others = {f"clip{n}": 30.0 + 10 * n for n in range(40)} | {"all day": 8 * 3600.0}
+    for seed in range(10):
+        first = annotate_first(whole | others, seed)
+        assert set(first) <= whole.keys() and strata(whole, first) == [1, 3, 1]
+    assert annotate_first({"a": 2000, "b": 2500, "excerpt": 600}, 0) == ["a", "b"]
     assert annotate_first({}, 0) == []

@@ -56,9 +56,16 @@ def inspect_data(params: Params) -> Inventory:
     names = {each.name for each in (*operations.recordings, *found, *refused)}
     annotations = _annotations(usable, facts, names, params)
 
-    splits, timelines = operations.splits, annotations.timelines
+    splits, timelines, beneath = operations.splits, annotations.timelines, annotations.beneath
     videos = [
-        Video(each, facts[name], splits.get(name, "train"), timelines.get(name), stamps[name])
+        Video(
+            each,
+            facts[name],
+            splits.get(name, "train"),
+            timelines.get(name),
+            stamps[name],
+            beneath.get(name),
+        )
         for each in whole
         if (name := each.name) in usable
     ]

@@ -1,12 +1,17 @@
 """Mini-sets: a few videos whose durations resemble the whole pool's (Yu et al., section 2.4)."""
 
 import random
+from bisect import bisect
 from collections.abc import Mapping
+from itertools import accumulate
 
 from surgphase.errors import UserError
 
 OUTER_SHARE = 0.2  # From the shortest quartile, and again from the longest.
 FIRST_TO_ANNOTATE = 5
+# In typical lengths. A shorter video may be an excerpt, and a longer one several operations.
+WHOLE = (0.6, 2.0)
+MOST_WEIGHT = 3600.0  # Seconds. A recorder that was left running does not set the typical length.
 
 
 def choose_miniset(durations: Mapping[str, float], size: int, repeat: int, seed: int) -> list[str]:
@@ -35,8 +40,15 @@ def choose_miniset(durations: Mapping[str, float], size: int, repeat: int, seed:
 
 
 def annotate_first(durations: Mapping[str, float], seed: int) -> list[str]:
-    """The videos to annotate when none is annotated yet."""
-    return choose_miniset(durations, min(FIRST_TO_ANNOTATE, len(durations)), 0, seed)
+    """The videos to annotate when none is annotated yet: whole operations of varied length.
+
+    The typical length is the median of the footage and not of the files, so clips do not move it.
+    """
+    lengths = sorted(durations.values())
+    footage = list(accumulate(min(length, MOST_WEIGHT) for length in lengths))
+    typical = lengths[bisect(footage, footage[-1] / 2)] if lengths else 0
+    whole = {n: d for n, d in durations.items() if WHOLE[0] * typical <= d <= WHOLE[1] * typical}
+    return choose_miniset(whole, min(FIRST_TO_ANNOTATE, len(whole)), 0, seed)
 
 
 def _draw(unused: list[int], quotas: list[tuple[range, int]]) -> list[int]:

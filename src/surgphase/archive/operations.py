@@ -22,6 +22,7 @@ class Video:
     split: Split
     timeline: Timeline | None
     stamp: str  # Of its files, when `facts` were taken
+    beneath: Timeline | None = None  # The timeline without the video's review file
 
     @property
     def name(self) -> str:

@@ -6,6 +6,7 @@ PARAMS = Path("params.yaml")
 
 VIDEOS = Path("data/videos")
 ANNOTATIONS = Path("data/labels")
+HISTORY = ANNOTATIONS / ".history"  # Earlier versions of the files that surgphase writes there
 LISTING = Path("data/videos.csv")
 
 OUTPUTS = Path("outputs")

@@ -15,6 +15,7 @@ from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks
 from surgphase.labels.fit import Extent as Extent
 from surgphase.labels.fit import check_length, rate_for, slack
 from surgphase.labels.formats.registry import OTHER_FORMAT, read_folder
+from surgphase.labels.formats.reviews import SUFFIX
 from surgphase.labels.matching import SLIP, Videos, bare, by_folder, near_miss, video_name
 from surgphase.labels.vocabulary import Vocabulary
 
@@ -22,6 +23,8 @@ from surgphase.labels.vocabulary import Vocabulary
 @dataclass
 class Annotations:
     timelines: dict[str, Timeline] = field(default_factory=dict)
+    beneath: dict[str, Timeline] = field(default_factory=dict)
+    """The same without each video's own review file, which the editor rewrites."""
     blocking: list[Problem] = field(default_factory=list)
     """Whatever could leave an annotated video unlabelled or shifted. It must stop training."""
     problems: list[Problem] = field(default_factory=list)
@@ -87,7 +90,11 @@ def collect_annotations(
     for name, versions in sorted(made.items()):
         if whole := [each for each in versions if each[0].layer == "whole"]:
             _settle(name, videos[name], whole, found)
-        _add_reviews(name, versions, found)
+        annotation = found.timelines.get(name, Timeline())
+        others = [each for each in versions if each[0].path != folder / f"{name}{SUFFIX}"]
+        found.beneath[name] = _with_reviews(name, annotation, others, Annotations())
+        if (timeline := _with_reviews(name, annotation, versions, found)).stated:
+            found.timelines[name] = timeline
     unannotated = sorted(set(videos).difference(*annotated.values()))
     _report_orphans(orphans, index, annotated, unannotated, found)
     for draft in files.foreign:
@@ -157,9 +164,10 @@ def _settle(
         )
 
 
-def _add_reviews(name: str, versions: list[tuple[Draft, Timeline]], found: Annotations) -> None:
+def _with_reviews(
+    name: str, annotation: Timeline, versions: list[tuple[Draft, Timeline]], found: Annotations
+) -> Timeline:
     """A review fills gaps. It may differ from the annotation only where it says so."""
-    annotation = found.timelines.get(name, Timeline())
     marks = (mark for draft, _ in versions if draft.layer == "whole" for mark in draft.marks)
     # What only an ignored label covers gives way to a phase, in a review as anywhere.
     firm = any(mark.label == NO_OPERATION for mark in marks)
@@ -178,8 +186,7 @@ def _add_reviews(name: str, versions: list[tuple[Draft, Timeline]], found: Annot
                     "reviewed rows that are right.",
                 )
             layers[layer] = earlier = earlier.over(timeline)
-    if (timeline := layers["overrules"].over(layers["adds"]).over(annotation)).stated:
-        found.timelines[name] = timeline
+    return layers["overrules"].over(layers["adds"]).over(annotation)
 
 
 def _report_orphans(

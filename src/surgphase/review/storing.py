@@ -1,23 +1,29 @@
 """Adding what reviewers vouch for to `data/labels/`. No file but the video's review is written."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from surgphase.archive.operations import Video
 from surgphase.config.params import Params
 from surgphase.core import workspace
-from surgphase.core.files import write_text
+from surgphase.core.files import atomic, write_text
+from surgphase.core.tables import find_header, read_rows
 from surgphase.core.timeline import Segment, Stretch, Timeline, during, joined, pieces
 from surgphase.errors import UserError
-from surgphase.labels.draft import assemble, cut
+from surgphase.labels.draft import Draft, assemble, cut
 from surgphase.labels.formats.registry import read_file
-from surgphase.labels.formats.reviews import SUFFIX, review_csv
+from surgphase.labels.formats.reviews import SIGNATURE, SUFFIX, Signed, review_csv
 from surgphase.labels.vocabulary import Vocabulary
 from surgphase.review.handout import FRAME, on_frame
+
+PATIENCE = 10  # Seconds to wait for another writer
 
 
 @dataclass(frozen=True)
@@ -34,14 +40,29 @@ def review_file(name: str) -> Path:
     return workspace.ANNOTATIONS / f"{name}{SUFFIX}"
 
 
+def review_duration(video: Video) -> float:
+    """Rounding down would leave a sliver unlabelled. Reading cuts a file to the video's length."""
+    return math.ceil(round(video.facts.duration * 1000, 4)) / 1000
+
+
+@contextmanager
+def review_lock() -> Iterator[None]:
+    """Held from reading a review to writing it, by every thread and process."""
+    workspace.WORK.mkdir(exist_ok=True)
+    try:
+        with FileLock(workspace.WORK / "review.lock", timeout=PATIENCE):
+            yield
+    except Timeout:
+        raise UserError(f"another program is writing to {workspace.ANNOTATIONS}.") from None
+
+
+@review_lock()
 def store(
     video: Video, vouched: Timeline, views: Sequence[Timeline], params: Params, *, overwrite: bool
 ) -> Change:
     """`views` are all that the reviewers left on their screens. Raises UserError."""
-    path, annotation = review_file(video.name), video.timeline or Timeline()
-    # Rounding down would leave a sliver unlabelled. Reading a file cuts it to the video's length.
-    duration = math.ceil(round(video.facts.duration * 1000, 4)) / 1000
-    adds, overrules = _read(path, params, duration)
+    annotation, duration = video.timeline or Timeline(), review_duration(video)
+    adds, overrules = read_review(video, params)
     vouched = cut(vouched, 0, duration)
     if annotation.segments and (last := annotation.segments[-1]).end >= video.facts.duration:
         annotation = Timeline((*annotation.segments[:-1], replace(last, end=duration)))
@@ -54,19 +75,48 @@ def store(
                 f"what was annotated lies between two samples at video.fps {params.video.fps:g}, "
                 "which would stop the next run. Annotate a longer stretch."
             )
-        write_text(path, review_csv(change.adds, change.overrules))
+        write_review(video, change.adds, change.overrules)
     return change
 
 
-def _read(path: Path, params: Params, duration: float) -> tuple[Timeline, Timeline]:
+def read_review(video: Video, params: Params) -> tuple[Timeline, Timeline]:
+    """The rows that add to the annotation, and those that overrule it. Raises UserError."""
+    if not (path := review_file(video.name)).exists():
+        return Timeline(), Timeline()
     vocabulary = Vocabulary(params.phases, params.labels)
-    layers = {
-        draft.layer: assemble(vocabulary.translate(draft, None), 1, duration)
-        for draft in (read_file(path) if path.exists() else [])
-    }
+    signatures: dict[str, list[str]] = {}
+    if table := find_header(read_rows(path), *SIGNATURE):
+        columns = [table.column(title) for title in SIGNATURE]
+        signatures = {f"line {row.line}": list(map(row.cell, columns)) for row in table.rows}
+
+    def signed(draft: Draft) -> Timeline:
+        timeline = assemble(vocabulary.translate(draft, None), 1, review_duration(video))
+        rows = [Segment(round(m.start, 9), round(m.end or 0, 9), m.place) for m in draft.marks]
+        segments: list[Segment] = []
+        for at, (said, row) in pieces(timeline.stated, rows):
+            signature = signatures.get(row[0].phase, ()) if row else ()
+            for each in said:
+                plain = during(each, at)
+                segments.append(Signed(*astuple(plain), *signature) if any(signature) else plain)
+        return joined(segments)
+
+    layers = {draft.layer: signed(draft) for draft in read_file(path)}
     if "whole" in layers:
         raise UserError(f"{path} is in the way: it has no `overrules` column. Rename it.")
     return layers.get("adds", Timeline()), layers.get("overrules", Timeline())
+
+
+def write_review(video: Video, adds: Timeline, overrules: Timeline) -> None:
+    """The earlier version is kept first, under the time at which it is replaced."""
+    path = review_file(video.name)
+    if path.exists():
+        kept = workspace.HISTORY / video.name / f"{datetime.now(UTC):%Y-%m-%dT%H%M%S.%fZ}.csv"
+        with atomic(kept) as partial:
+            partial.write_bytes(path.read_bytes())
+    if adds.stated or overrules.stated:
+        write_text(path, review_csv(adds, overrules))
+    else:  # A file with no rows would stop the next run.
+        path.unlink(missing_ok=True)
 
 
 def _change(

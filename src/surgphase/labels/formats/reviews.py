@@ -1,9 +1,9 @@
 """What the review loop puts among the annotations, and what must never be put there."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from surgphase.core.tables import Table, csv_text
-from surgphase.core.timeline import Timeline
+from surgphase.core.timeline import Segment, Timeline
 from surgphase.labels.draft import AnnotationError, Draft
 from surgphase.labels.formats import table
 from surgphase.labels.formats.columns import Columns
@@ -19,16 +19,28 @@ NOT_IMPORTED = (
 
 SUFFIX = ".review.csv"
 OVERRULES = "overrules"
+SIGNATURE = ("who", "when")
+
+
+@dataclass(frozen=True)
+class Signed(Segment):
+    """A row that says who set it, and when."""
+
+    who: str = ""
+    when: str = ""  # ISO 8601
 
 
 def review_csv(adds: Timeline, overrules: Timeline) -> str:
     """Checked stretches that add to a video's annotation, and those that stand in its place."""
     rows = [
         [each.start, each.end, each.phase, each.source, flag]
+        + ([each.who, each.when] if isinstance(each, Signed) else ["", ""])
         for timeline, flag in ((adds, "no"), (overrules, "yes"))
         for each in timeline.stated
     ]
-    return csv_text(["start", "end", "phase", "source", OVERRULES], sorted(rows))
+    header = ["start", "end", "phase", "source", OVERRULES]
+    header += SIGNATURE if any(any(row[-2:]) for row in rows) else ()
+    return csv_text(header, (row[: len(header)] for row in sorted(rows)))
 
 
 def read(sheet: Table, columns: Columns) -> list[Draft] | None:
