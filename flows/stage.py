@@ -15,6 +15,7 @@ from typing import Any, TextIO
 import psutil
 
 from flows import places
+from surgphase.core.processes import prepare_process
 from surgphase.core.progress import VARIABLE, append
 
 
@@ -33,6 +34,7 @@ class Tee:
 
 
 def main() -> None:
+    prepare_process()
     sys.argv = sys.argv[1:]
     stage = os.environ.get("DVC_STAGE")
     # DVC's locks end with DVC, so they do not cover a stage that outlives it.

@@ -7,6 +7,7 @@ from surgphase.cli.inference import live, predict
 from surgphase.cli.review import review
 from surgphase.cli.score import score
 from surgphase.cli.study import study
+from surgphase.core.processes import prepare_process
 from surgphase.errors import plain_errors
 
 app = typer.Typer(
@@ -28,5 +29,6 @@ app.command()(demo)
 
 
 def main() -> None:
+    prepare_process()
     with plain_errors():
         app()

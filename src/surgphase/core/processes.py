@@ -1,5 +1,7 @@
 """What this process may use of the machine, and whether another still runs."""
 
+import atexit
+import gc
 import math
 import os
 from contextlib import suppress
@@ -14,6 +16,16 @@ _QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 CLOCK_SLACK_SECONDS = (
     60  # A file server's clock stamps the files, and this machine's the processes.
 )
+
+
+def prepare_process() -> None:
+    """Call this first in a command or a stage, before torch loads."""
+    # By default torch's threads spin while they wait, and starve whatever shares their cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Full collections find next to nothing among the objects of torch and timm, and take a third
+    # of the time spent importing them and exiting. Young garbage is collected as often as before.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
 
 
 def usable_cores() -> int:
