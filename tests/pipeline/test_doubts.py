@@ -48,7 +48,7 @@ def test_one_sample_gives_one_stretch_and_a_whole_annotation_none():
 
 
 @pytest.mark.parametrize(
-    ("visits", "lengths", "rival", "strange", "reason"),
+    ("visits", "lengths", "rival", "outlying", "reason"),
     [
         ([0, 1, 2], [100, 100, 100], 0, False, "the change from A to B may come later"),
         ([0, 1, 2], [20, 100, 100], 2, False, "the change from B to C may come earlier"),
