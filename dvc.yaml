@@ -1,5 +1,5 @@
 # The pipeline. Each stage is stages/<name>.py, and its settings are a section of params.yaml.
-# work/code/<name> is the hash of the installed library code that the stage imports.
+# work/code/<name> is the hash of that script, and of the installed library code that it reaches.
 # What `cache: false` marks is quick to make again, or is kept by the per-video cache.
 # flows.stage runs the script, and lets Prefect show it if a server is up.
 stages:
@@ -12,7 +12,7 @@ stages:
 
   sample:
     cmd: python -m flows.stage stages/sample.py
-    deps: [stages/sample.py, work/code/sample, work/scan/annotated.json]
+    deps: [work/code/sample, work/scan/annotated.json]
     params: [seed, sample]
     outs:
       - work/sample: {cache: false}
@@ -20,7 +20,6 @@ stages:
   frames:
     cmd: python -m flows.stage stages/frames.py
     deps:
-      - stages/frames.py
       - work/code/frames
       - work/scan/videos.json
       - work/scan/retries.json
@@ -31,14 +30,13 @@ stages:
 
   pretrain:
     cmd: python -m flows.stage stages/pretrain.py
-    deps: [stages/pretrain.py, work/code/pretrain, work/code/weights, work/frames/miniset.json]
+    deps: [work/code/pretrain, work/code/weights, work/frames/miniset.json]
     params: [phases, seed, pretrain]
     outs: [work/pretrain]
 
   embed:
     cmd: python -m flows.stage stages/embed.py
     deps:
-      - stages/embed.py
       - work/code/embed
       - work/frames/miniset.json
       - work/frames/videos.json
@@ -50,14 +48,13 @@ stages:
 
   teacher:
     cmd: python -m flows.stage stages/teacher.py
-    deps: [stages/teacher.py, work/code/teacher, work/frames/miniset.json, work/features/miniset]
+    deps: [work/code/teacher, work/frames/miniset.json, work/features/miniset]
     params: [phases, seed, teacher]
     outs: [work/teacher]
 
   pseudo_label:
     cmd: python -m flows.stage stages/pseudo_label.py
     deps:
-      - stages/pseudo_label.py
       - work/code/pseudo_label
       - work/frames/miniset.json
       - work/frames/videos.json
@@ -73,7 +70,6 @@ stages:
   student:
     cmd: python -m flows.stage stages/student.py
     deps:
-      - stages/student.py
       - work/code/student
       - work/code/weights
       - work/frames/miniset.json
@@ -85,7 +81,6 @@ stages:
   refine:
     cmd: python -m flows.stage stages/refine.py
     deps:
-      - stages/refine.py
       - work/code/refine
       - work/frames/miniset.json
       - work/features/training
@@ -97,7 +92,6 @@ stages:
   export:
     cmd: python -m flows.stage stages/export.py
     deps:
-      - stages/export.py
       - work/code/export
       - work/pretrain
       - work/teacher
@@ -111,7 +105,6 @@ stages:
   evaluate:
     cmd: python -m flows.stage stages/evaluate.py
     deps:
-      - stages/evaluate.py
       - work/code/evaluate
       - work/frames/held_out.json
       - work/teacher
@@ -128,7 +121,6 @@ stages:
   report:
     cmd: python -m flows.stage stages/report.py
     deps:
-      - stages/report.py
       - work/code/report
       - work/code/study
       - work/frames/miniset.json

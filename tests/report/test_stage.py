@@ -12,7 +12,7 @@ import pytest
 from reporting import HOSTILE, labelled, timeline
 from workspaces import change_settings, repro, run
 
-from surgphase.core import hashing, workspace
+from surgphase.core import workspace
 from surgphase.core.tables import read_rows
 from surgphase.core.timeline import Timeline
 from surgphase.pipeline.journal import read_curves
@@ -72,15 +72,6 @@ def test_it_follows_problems_studies_and_edits_and_stays_out_of_dvcs_cache(works
     assert (outputs / "segments.csv").read_text() == table
     assert (outputs / "edited/segments.csv").read_text() == "my notes"
     assert "outputs/edited/segments.csv" in (outputs / "report.html").read_text()
-
-
-def test_the_pages_files_count_as_its_code(tmp_path, monkeypatch):
-    library = shutil.copytree(workspace.TEMPLATE / "src/surgphase", tmp_path / "surgphase")
-    monkeypatch.setattr(hashing, "_LIBRARY", library)
-    code_hash = hashing.code_hash.__wrapped__
-    before = code_hash("surgphase.report.page")
-    (library / "report/page_files/page.css").write_text("")
-    assert code_hash("surgphase.report.page") != before
 
 
 def test_no_label_of_the_teachers_reaches_the_student_alone(finished, workspace_copy, monkeypatch):

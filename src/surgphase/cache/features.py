@@ -23,9 +23,13 @@ from surgphase.cache.pictures import pictures
 from surgphase.config.sections import ClusterSettings, VideoSettings
 from surgphase.core import workspace
 from surgphase.core.files import atomic, remove_all_but, scratch
-from surgphase.core.hashing import code_hash, digest
+from surgphase.core.hashing import digest
 from surgphase.core.progress import progress
 from surgphase.models.backbone.cnn import CNN, Embedder
+
+# Raise it when the same pictures, weights and precision give other features: every archive is then
+# embedded again. tests/cache/test_versions.py holds the known features.
+VERSION = 1
 
 
 def embed(
@@ -35,14 +39,17 @@ def embed(
     cluster: ClusterSettings | None = None,
 ) -> dict[str, list[Path]]:
     """By content id, the cache's features from each of the CNN's tops."""
-    paths = {each.id: feature_paths(cnn, each) for each in operations}
+    remote = bool(cluster and cluster.address)
+    paths = {
+        each.id: (_in_any_precision if remote else feature_paths)(cnn, each) for each in operations
+    }
     missing = [each for each in operations if not all(path.exists() for path in paths[each.id])]
-    if missing and cluster and cluster.address:
+    if missing and remote:
         with executor(cluster) as pool, scratch(workspace.CACHE) as weights:
             cnn.write(weights)
-            job = partial(_embed_on_worker, weights, video)
-            done = pool.map(job, missing, [paths[each.id] for each in missing])
-            list(progress(done, "Features of videos", len(missing)))
+            done = pool.map(partial(_embed_on_worker, weights, video), missing)
+            done = progress(done, "Features of videos", len(missing))
+            paths |= {each.id: filed for each, filed in zip(missing, done, strict=True)}
     elif missing:
         embedder = Embedder(cnn)
         for number, each in enumerate(missing, 1):
@@ -53,9 +60,16 @@ def embed(
 
 
 def feature_paths(cnn: CNN, operation: Operation) -> list[Path]:
-    code = code_hash("surgphase.models.backbone.cnn", "surgphase.cache.features")
-    ingredients = ([operation.pictures, key, code] for key in cnn.keys)
-    return [store.entry(operation.id, "features.parquet", each) for each in ingredients]
+    """Where each top's features belong, if they are computed in this machine's precision."""
+    name = f"{digest([cnn.architecture.arithmetic])[:8]}-features.parquet"
+    ingredients = ([operation.pictures, key, str(VERSION)] for key in cnn.keys)
+    return [store.entry(operation.id, name, each) for each in ingredients]
+
+
+def _in_any_precision(cnn: CNN, operation: Operation) -> list[Path]:
+    """On a cluster any worker may take the job, so what any machine has made will do."""
+    paths = feature_paths(cnn, operation)
+    return [path if path.exists() else min(store.alike(path), default=path) for path in paths]
 
 
 def _embed(
@@ -66,17 +80,19 @@ def _embed(
             write_features(path, features, video.fps)
 
 
-def _embed_on_worker(
-    weights: Path, video: VideoSettings, operation: Operation, paths: Sequence[Path]
-) -> None:
+def _embed_on_worker(weights: Path, video: VideoSettings, operation: Operation) -> list[Path]:
+    cnn, embedder = _embedder(weights)
+    paths = feature_paths(cnn, operation)
     if not all(path.exists() for path in paths):  # A lost worker's jobs are run again.
-        _embed(_embedder(weights), pictures(operation, video), paths, video)
+        _embed(embedder, pictures(operation, video), paths, video)
+    return paths
 
 
 @lru_cache(maxsize=1)
-def _embedder(weights: Path) -> Embedder:
+def _embedder(weights: Path) -> tuple[CNN, Embedder]:
     """A scratch file's name is never used twice."""
-    return Embedder(CNN.read(weights))
+    cnn = CNN.read(weights)
+    return cnn, Embedder(cnn)
 
 
 def write_features(path: Path, features: Tensor, fps: float) -> None:

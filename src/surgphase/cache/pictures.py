@@ -14,13 +14,16 @@ from surgphase.cache import store
 from surgphase.cache.executor import executor
 from surgphase.config.sections import ClusterSettings, VideoSettings
 from surgphase.core.files import atomic
-from surgphase.core.hashing import code_hash, digest
+from surgphase.core.hashing import code_hash, digest, versioned
 from surgphase.core.processes import usable_cores
 from surgphase.core.timeline import clock
 from surgphase.errors import Problem, UserError
 from surgphase.video.decode.child import sample_in_child
 from surgphase.video.recording import Recording, VideoError
 
+# Raise it when the same video and settings give other pictures: every archive is then decoded and
+# embedded again. tests/cache/test_versions.py holds the known pictures.
+VERSION = 1
 # A record batch a sample, so that any picture can be read alone. The last row holds no picture,
 # only the time at which the video ends.
 _SCHEMA = pa.schema([("time", pa.float64()), ("jpeg", pa.binary())])
@@ -67,7 +70,7 @@ def possible_paths(video: str, settings: VideoSettings) -> tuple[Path, Path]:
 
     def path(*ignored: str) -> Path:
         pictures = settings.model_dump_json(exclude={"stall_seconds", *ignored})
-        return store.entry(video, "frames.arrow", [pictures, code_hash(__name__)])
+        return store.entry(video, "frames.arrow", [pictures, str(VERSION)])
 
     return path("folder_frame_rate"), path()
 
@@ -98,6 +101,7 @@ def _rows(recording: Recording, settings: VideoSettings) -> Iterator[tuple[float
     yield duration, None
 
 
+@versioned
 def pictures(operation: Operation, settings: VideoSettings) -> Frames:
     """From the cache, or decoded from wherever the last scan found the video."""
     if not frames_path(operation.id, settings).exists():
@@ -174,5 +178,5 @@ def _measured(entry: Entry, duration: float, key: str) -> Entry | Problem:
 
 
 def decoding_memo(entry: Entry, settings: VideoSettings) -> Memo:
-    question = digest([code_hash("surgphase.cache.pictures"), settings.model_dump_json()])
+    question = digest([code_hash(f"{__name__}._decode"), settings.model_dump_json()])
     return Memo(question, entry.parts)

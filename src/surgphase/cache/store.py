@@ -25,6 +25,11 @@ def entry(video: str, name: str, ingredients: Iterable[str]) -> Path:
     return VIDEOS / video / f"{digest(ingredients)}-{name}"
 
 
+def alike(path: Path) -> list[Path]:
+    """The same video's entries with the same ingredients, whatever their names."""
+    return list(path.parent.glob(f"{_kind(path)}-*"))
+
+
 def supersede(purpose: str, entries: Iterable[Path]) -> None:
     """From now on, entries like these serve `purpose`. Remove the kinds that served it long ago."""
     kinds = sorted({_kind(path) for path in entries})

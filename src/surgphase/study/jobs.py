@@ -50,7 +50,7 @@ class Tuning:
             repr([self.train, self.val]),
             self.params.model_dump_json(include={"phases", "seed", "pretrain"}),
             part_id(weights) if weights and weights.is_file() else "",
-            code_hash(__name__),
+            code_hash(f"{__name__}.Tuning"),
         ]
         return workspace.STUDY_JOBS / f"{digest(ingredients)}-cnn.safetensors"
 

@@ -72,8 +72,8 @@ class CNN:
 
     @cached_property
     def keys(self) -> list[str]:
-        """For each top, a hash of everything that its features depend on."""
-        shared = [repr(self.architecture), self.architecture.arithmetic, _hash(self.pretrained)]
+        """For each top, a hash of the network and the weights that give its features."""
+        shared = [repr(self.architecture), _hash(self.pretrained)]
         return [digest([*shared, _hash(state)]) for state in self.tuned]
 
     def halves(self) -> tuple[nn.Module, nn.Module]:
