@@ -30,7 +30,8 @@ LIBRARY = {
     "../stages/stage.py": (
         "import surgphase.dotted\nfrom beside import NEAR\n"
         "from surgphase.config.params import Params\nfrom surgphase.kit import renamed, star\n"
-        "params = Params()\nprint(renamed(), star(), surgphase.dotted.plain(), params.mine, NEAR, 15)\n"
+        "params = Params()\n"
+        "print(renamed(), star(), surgphase.dotted.plain(), params.mine, NEAR, 15)\n"
     ),
 }
 
