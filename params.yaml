@@ -9,6 +9,7 @@ phases:
   - GallbladderRetraction
 
 seed: 0  # The same seed gives the same labels on the same processor.
+device: auto  # cpu, cuda, or auto for a GPU that works. The variable SURGPHASE_DEVICE overrides it.
 checkpoint_seconds: 60  # How often training is saved, so that a killed run can go on from there.
 
 cluster:
@@ -42,9 +43,13 @@ sample:
   folds: 5  # At most this many folds estimate the labels' quality and calibrate confidence; 0 for none.
 
 pretrain:
-  backbone: vit_small_patch14_dinov2.lvd142m  # Any timm model.
-  weights: null  # A local .safetensors file for it; null downloads timm's weights once.
-  int8: true  # On a CPU, run the default backbone in 8-bit integers, which is faster.
+  backbone: vit_small_patch14_dinov2.lvd142m  # Any timm model, or hf-hub:OWNER/NAME.
+  weights: null  # A checkpoint for it, or hf-hub:OWNER/NAME/FILE; null downloads timm's once.
+  prefix: null  # Which network to take from a checkpoint with several, such as encoder_q.
+  arguments: {}  # For timm.create_model, such as {global_pool: avg}.
+  mean: null  # Of red, green and blue in the checkpoint's training, from 0 to 1; null takes timm's.
+  std: null  # Their standard deviations.
+  int8: true  # On a CPU, run a vision transformer in 8-bit integers if its features bear it.
   frozen: 0.85  # The share of its blocks, from the bottom, that are not fine-tuned.
   steps: 60  # Training steps with one video; they grow with the square root of the videos.
   epochs: null  # If set, passes over the labelled samples, in place of `steps`.

@@ -1,7 +1,8 @@
 """`params.yaml`, read and checked."""
 
+import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from ruamel.yaml import YAML
@@ -21,6 +22,7 @@ from surgphase.config.sections import (
     VideoSettings,
 )
 from surgphase.core import workspace
+from surgphase.core.processes import DEVICE_VARIABLE
 from surgphase.errors import UserError
 
 
@@ -29,6 +31,7 @@ class Params(Section):
         min_length=2
     )
     seed: int = Field(ge=0, lt=2**32)
+    device: Literal["auto", "cpu", "cuda"]
     checkpoint_seconds: float = Field(ge=0)
     cluster: ClusterSettings
     video: VideoSettings
@@ -55,11 +58,15 @@ def make_params(**settings: Any) -> Params:
 
 
 def read_params(path: Path = workspace.PARAMS) -> Params:
+    """Its `device` then holds for this process and its children, unless the variable is set."""
     try:
-        return make_params(**_read(path))
+        params = make_params(**_read(path))
     except ValidationError as error:
         lines = (f"\n  {'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
         raise UserError(f"mend these settings in {path}:{''.join(lines)}") from None
+    if params.device != "auto":
+        os.environ.setdefault(DEVICE_VARIABLE, params.device)
+    return params
 
 
 def _read(path: Path) -> dict[str, Any]:

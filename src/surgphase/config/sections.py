@@ -3,10 +3,10 @@
 import ipaddress
 import math
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 
 class Section(BaseModel):
@@ -86,9 +86,17 @@ class Schedule(Section):
         return round(self.steps * math.sqrt(videos))
 
 
+_Colour = Annotated[float, Field(ge=0, le=1)]
+_Spread = Annotated[float, Field(gt=0, le=1)]
+
+
 class PretrainSettings(Schedule):
     backbone: str
     weights: Path | None
+    prefix: str | None
+    arguments: dict[str, JsonValue]
+    mean: tuple[_Colour, _Colour, _Colour] | None
+    std: tuple[_Spread, _Spread, _Spread] | None
     int8: bool
     frozen: float = Field(ge=0, lt=1)
     batch_size: int = Field(ge=1)

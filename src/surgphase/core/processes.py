@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+DEVICE_VARIABLE = "SURGPHASE_DEVICE"  # auto, cpu or cuda
+
 _CGROUP = Path("/sys/fs/cgroup")
 # The files with a container's quota and period, in version 2 and version 1 of cgroups.
 _QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])

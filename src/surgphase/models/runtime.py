@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,8 +13,10 @@ from typing import Any, TypeVar, cast
 
 import torch
 from numba import njit
+from torch import Tensor, nn
 
-from surgphase.core.processes import usable_cores
+from surgphase.core.processes import DEVICE_VARIABLE, usable_cores
+from surgphase.errors import UserError
 
 # torch counts the host's cores, and in a container with a quota its threads would take turns.
 if torch.get_num_threads() > usable_cores():
@@ -29,26 +32,63 @@ R = TypeVar("R")
 
 @cache
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The one that is asked for. `auto` takes the GPU if it works."""
+    asked = os.environ.get(DEVICE_VARIABLE) or "auto"
+    if asked not in ("auto", "cpu", "cuda"):
+        raise UserError(f"{DEVICE_VARIABLE} is {asked!r}. Set it to auto, cpu or cuda.")
+    if asked == "cpu" or (asked == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    try:
+        # A card that is older than torch's kernels is "available" until the first one runs.
+        torch.ones(1, device="cuda").add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        fault = f"torch {torch.__version__} cannot use this machine's GPU ({cause})"
+        fix = "Install a build of torch for this card and its driver, or set the device to cpu."
+        if asked == "cuda":
+            raise UserError(f"the device is set to cuda, but {fault}. {fix}") from None
+        print(f"Running on the CPU: {fault}. {fix}", file=sys.stderr)
+        return torch.device("cpu")
+    return torch.device("cuda")
+
+
+class LSTM(nn.LSTM):
+    """Leaves cuDNN out where it fails: on long videos, and for gradients in evaluation mode."""
+
+    CUDNN_STEPS = 2**16 - 1
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:  # type: ignore[override]
+        steps = input.shape[1 if self.batch_first and input.ndim == 3 else 0]
+        fails = steps > self.CUDNN_STEPS or (torch.is_grad_enabled() and not self.training)
+        if not (input.is_cuda and fails):
+            return super().forward(input, hx)
+        with torch.backends.cudnn.flags(enabled=False):
+            return super().forward(input, hx)
 
 
 @cache
 def precision() -> torch.dtype:
     """The CNN's: bfloat16 where the hardware has it, since emulating it is slower than float32."""
-    if device().type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        # The second test respects ONEDNN_MAX_CPU_ISA, but alone would accept emulation.
-        native = (
-            torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        )
+    if device().type == "cpu":
+        return cpu_precision()
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def cpu_precision() -> torch.dtype:
+    # The second test respects ONEDNN_MAX_CPU_ISA, but alone would accept emulation.
+    native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     return torch.bfloat16 if native else torch.float32
 
 
 def has_integers() -> bool:
     """Whether the CNN runs on a processor for which oneDNN has fast 8-bit matrix products."""
+    return device().type == "cpu" and cpu_has_integers()
+
+
+def cpu_has_integers() -> bool:
     x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return device().type == "cpu" and x86 and torch.backends.mkldnn.is_available()
+    return x86 and torch.backends.mkldnn.is_available()
 
 
 def pictures_at_once() -> int:

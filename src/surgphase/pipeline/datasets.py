@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -14,7 +15,7 @@ from surgphase.cache.pictures import pictures
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.models.backbone.cnn import CNN
-from surgphase.models.backbone.pretrained import pretrained_cnn
+from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
 from surgphase.pipeline.manifests import COMPLETED, MINISET
 from surgphase.pipeline.timelines import sample_labels
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
@@ -58,6 +59,13 @@ def labelled_samples(examples: Sequence[Example]) -> int:
     return sum(int((each.labels >= 0).sum()) for each in examples)
 
 
+def spread(operations: Sequence[Operation], params: Params) -> list[bytes]:
+    """A few pictures from all over these videos."""
+    places = [(k + 0.5) / INT8_PICTURES for k in range(INT8_PICTURES)]
+    videos = [pictures(each, params.video) for each in operations[:INT8_PICTURES]]
+    return [frames.jpeg(int(at * len(frames))) for at, frames in zip(places, cycle(videos))]
+
+
 def tune_cnn(
     train: Sequence[Operation],
     groups: Sequence[Sequence[int]],
@@ -72,7 +80,7 @@ def tune_cnn(
         return Footage(frames.jpeg, sample_labels(operation, len(frames), params))
 
     return fine_tune(
-        pretrained_cnn(params.pretrain, params.video.size),
+        checked_int8(pretrained_cnn(params.pretrain, params.video.size), spread(train, params)),
         *pool_snippets([footage(each) for each in train], groups),
         [footage(each) for each in val],
         len(params.phases),

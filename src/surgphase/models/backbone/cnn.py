@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from surgphase.models.backbone.network import (
     create_network,
     cut,
     make_integer,
+    timm_arguments,
     unfuse_attention,
 )
 from surgphase.models.runtime import device, has_integers, parallel_map, pictures_at_once, precision
@@ -34,6 +35,12 @@ class Architecture:
     mean: list[float]  # Of each colour from 0 to 1, in the network's pretraining
     std: list[float]
     int8: bool  # Whether its features bear 8-bit arithmetic
+    arguments: dict[str, Any] = field(default_factory=dict)  # For timm
+    licence: str | None = field(default=None, repr=False)  # Of the pretrained weights, if known
+
+    def create(self, **loading: Any) -> nn.Module:
+        """A new network on the CPU, with random weights unless `loading` tells timm otherwise."""
+        return create_network(self.name, self.size, **timm_arguments(self.arguments), **loading)
 
     @property
     def arithmetic(self) -> str:
@@ -51,12 +58,15 @@ class Architecture:
             return half
         return half.to(precision())
 
+    def scale(self, pictures: Tensor) -> Tensor:
+        """Standardised colours, from RGB [batch, 3, size, size] between 0 and 255."""
+        colours = 255 * torch.tensor([self.mean, self.std], device=pictures.device)
+        return (pictures - colours[0, :, None, None]) / colours[1, :, None, None]
+
     def normalise(self, pictures: Tensor) -> Tensor:
-        """The network's input, from RGB [batch, 3, size, size] between 0 and 255."""
-        mean, std = 255 * torch.tensor([self.mean, self.std], device=device())[:, :, None, None]
-        scaled: Tensor = (pictures.to(device()) - mean) / std
+        """The same, as the network's input on this machine."""
         dtype = torch.float32 if self._integer else precision()
-        return scaled.to(dtype, memory_format=torch.channels_last)
+        return self.scale(pictures.to(device())).to(dtype, memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +89,7 @@ class CNN:
     def halves(self) -> tuple[nn.Module, nn.Module]:
         """A new trunk and a new top, with the pretrained weights."""
         with fitting(f"the CNN {self.architecture.name}"):
-            network = create_network(self.architecture.name, self.architecture.size)
+            network = self.architecture.create()
             network.load_state_dict(self.pretrained)
         network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
         if device().type == "cpu":

@@ -4,7 +4,9 @@ Several tops can share one pass through the trunk, which is most of the work. Bo
 evaluation mode: batches from a few videos would spoil BatchNorm's statistics.
 """
 
-from collections.abc import Iterable
+import inspect
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import timm
@@ -14,20 +16,37 @@ from timm.models import group_parameters
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, fx, nn
 
+from surgphase.errors import UserError
 from surgphase.models.backbone.kernels import IntegerLinear, LeanAttention
 
 PREFIX = "network."  # Before timm's name for each weight, in both halves.
+LEAST_TUNED = 0.01  # Of the weights. With less, the top is only a final normalisation.
 
 
 def create_network(name: str, size: int, **options: Any) -> nn.Module:
     """A network that gives pooled features of square pictures. `options` go to timm."""
+    if ":" in name or not timm.is_model(name):  # timm would look such a name up on the internet.
+        raise RuntimeError(f"timm has no model {name}")
     config = timm.get_pretrained_cfg(name)
-    if config is not None and config.fixed_input_size:
+    if "img_size" in options or (config is not None and config.fixed_input_size):
         options["img_size"] = size
     network = timm.create_model(name, num_classes=0, **options).eval()
     if last := _last_block(network):
         last.norm2.register_forward_pre_hook(_class_token)
     return network
+
+
+def timm_arguments(written: Mapping[str, Any]) -> dict[str, Any]:
+    """Text such as `nn.ReLU` stands for that layer. No argument may make timm load a file."""
+    loading = {*inspect.signature(timm.create_model).parameters, "pretrained_strict"}
+    if refused := sorted(loading.intersection(written)):
+        raise UserError(f"{refused[0]} is not an argument of the network")
+
+    def value(text: Any) -> Any:
+        layer = getattr(nn, text[3:], None) if str(text).startswith("nn.") else None
+        return layer if isinstance(layer, type) and issubclass(layer, nn.Module) else text
+
+    return {key: value(text) for key, text in written.items() if key != "num_classes"}
 
 
 def unfuse_attention(network: nn.Module, dtype: torch.dtype) -> None:
@@ -84,15 +103,18 @@ def cut(network: Any, frozen: float) -> tuple[nn.Module, nn.Module]:
 
     Where the network is no plain chain at that block, the top is all of it, partly frozen.
     """
-    blocks = group_parameters(network, network.group_matcher(coarse=False), return_values=True)
+    blocks = _blocks(network)
+    sizes = [sum(each.numel() for each in block) for block in blocks]
     first = min(round(frozen * len(blocks)), len(blocks) - 1)
-    for rank, block in enumerate(sorted(blocks)):
-        for parameter in blocks[block]:
+    while sum(sizes[first:]) < LEAST_TUNED * sum(sizes):
+        first -= 1
+    for rank, block in enumerate(blocks):
+        for parameter in block:
             parameter.requires_grad_(rank >= first)
     whole = _Whole(network).eval()
     try:
         graph = _BlockTracer().trace(whole)
-    except (fx.proxy.TraceError, RuntimeError, TypeError, NameError):
+    except Exception:  # A network that looks at its tensors trips over the tracer in any way.
         return nn.Identity(), whole
 
     trainable = [f"{name}." for name, each in whole.named_parameters() if each.requires_grad]
@@ -108,6 +130,19 @@ def cut(network: Any, frozen: float) -> tuple[nn.Module, nn.Module]:
     *rest, output = (node for node in graph.nodes if node in above)
     trunk = _part(whole, below[0], below[1:], crossing[0])
     return trunk, _part(whole, crossing[0], rest, output.all_input_nodes[0])
+
+
+def _blocks(network: Any) -> list[list[Tensor]]:
+    """The weights of each block, from the bottom: as timm groups them, or else by their names."""
+    if hasattr(network, "group_matcher"):
+        groups = group_parameters(network, network.group_matcher(coarse=False), return_values=True)
+        if len(groups) > 2:
+            return [groups[rank] for rank in sorted(groups)]
+    named: dict[str, list[Tensor]] = {}
+    for name, parameter in network.named_parameters():
+        block = re.match(r".*?\.\d+(\.(blocks\.)?\d+)?(?=\.)", name)
+        named.setdefault(block[0] if block else name.split(".")[0], []).append(parameter)
+    return list(named.values())
 
 
 class _Whole(nn.Module):
