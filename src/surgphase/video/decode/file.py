@@ -54,13 +54,13 @@ class VideoFile:
 
     def absorb(self, following: Self) -> bool:
         """Append the next file if the two are one stream, which a recorder may cut at any byte."""
-        with self._open() as (container, stream):
+        with self.opened() as (container, stream):
             if container_name(stream) not in BROADCAST or container.duration is None:
                 return False
             kind = container_name(stream), stream.id, stream.codec_context.name
             end = (container.start_time or 0) + container.duration
         try:
-            with following._open() as (container, stream):
+            with following.opened() as (container, stream):
                 same = kind == (container_name(stream), stream.id, stream.codec_context.name)
                 joins = same and abs((container.start_time or 0) - end) < av.time_base
         except Unusable:  # It is reported under its own name when its turn comes.
@@ -70,7 +70,7 @@ class VideoFile:
         return joins
 
     def facts(self) -> VideoFacts:
-        with self._open() as (container, stream):
+        with self.opened() as (container, stream):
             self._check_whole(stream)
             track = Track(stream, demux(container, stream), threads=False)
             end = _quick_end(container, stream)
@@ -85,7 +85,7 @@ class VideoFile:
 
     def frames(self, start: float, fps: float) -> Generator[Shown, None, None]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
-        with self._open() as (container, stream):
+        with self.opened() as (container, stream):
             self._check_whole(stream)
             packets, ending = demux(container, stream), None
             if container_name(stream) not in _STATES_ITS_SIZE:
@@ -94,13 +94,13 @@ class VideoFile:
             track = Track(stream, packets, threads=True)
             yield from track.frames(start, fps)
             if ending:
-                with self._open() as (_, unused):
+                with self.opened() as (_, unused):
                     if ending.is_cut(unused):
                         raise Unusable(CUT_SHORT)
             self.end = start + track.duration
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
+    def opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         with ExtentReader(self._extents) as file:
             try:
                 container = av.open(
@@ -131,7 +131,7 @@ class VideoFile:
                     raise Unusable(CUT_SHORT)
 
     def _skimmed_duration(self) -> float:
-        with self._open() as (container, stream):
+        with self.opened() as (container, stream):
             track = Track(stream, demux(container, stream), threads=False)
             track.skim()
             return track.duration
@@ -145,7 +145,7 @@ def _quick_end(container: InputContainer, stream: VideoStream) -> int | None:
     """
     try:
         if container_name(stream) in BROADCAST:
-            if not _runs_steadily(container, stream):
+            if not runs_steadily(container, stream):
                 return None
         elif has_timestamps(stream) and container.duration and stream.time_base:
             beyond = (abs(container.start_time or 0) + container.duration) / av.time_base
@@ -159,7 +159,7 @@ def _quick_end(container: InputContainer, stream: VideoStream) -> int | None:
         return None
 
 
-def _runs_steadily(container: InputContainer, stream: VideoStream) -> bool:
+def runs_steadily(container: InputContainer, stream: VideoStream) -> bool:
     """Look for a restart of the timestamps at even steps, ending near the end of the file."""
     size = container.size or 0
     if size < _SPOT_CHECK_FROM_BYTES:

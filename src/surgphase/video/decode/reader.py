@@ -1,6 +1,7 @@
 """Probing and sampling a recording, whose parts are video files or folders of numbered frames."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
@@ -49,6 +50,10 @@ class FrameFolder:
     def facts(self) -> VideoFacts:
         first = _read(self._files[0])
         return VideoFacts(self._times[-1], self._rate, first.width, first.height)
+
+    def frame_at(self, time: float) -> Shown:
+        number = min(max(bisect_right(self._times, time), 1), len(self._files)) - 1
+        return Shown(self._times[number], _read(self._files[number]))
 
     def frames(self, start: float, fps: float) -> Generator[Shown, None, None]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""

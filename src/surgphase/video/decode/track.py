@@ -60,8 +60,9 @@ class Track:
         arrival: Callable[[], float] | None = None,
     ) -> None:
         self._codec = stream.codec_context
-        self._codec.thread_type = "AUTO"
-        self._codec.thread_count = _threads() if threads else 1
+        if not self._codec.is_open:  # After a seek it is.
+            self._codec.thread_type = "AUTO"
+            self._codec.thread_count = _threads() if threads else 1
         self._clock = Clock(stream, arrival)
 
         rest = self._clock.restamp(dropwhile(lambda packet: not packet.is_keyframe, packets))
@@ -78,7 +79,7 @@ class Track:
         begin, stamp = lead_in[0].pts or 0, self._clock.time_of(self.first)
         stamp = begin if stamp is None else stamp
         self.origin = stamp if self._clock.knows_packets else begin
-        self._lag = stamp - self.origin
+        self.lag = stamp - self.origin  # By which the first picture's stamp trails its packet's
 
     @property
     def duration(self) -> float:
@@ -109,7 +110,7 @@ class Track:
         for frame in self._run(steps, awaited):
             check_size(frame.width, frame.height)
             stamp = self._clock.time_of(frame)
-            stamp = following if stamp is None else stamp - self._lag
+            stamp = following if stamp is None else stamp - self.lag
             following = stamp + frame.duration
             self._check_losses(awaited, stamp)
             yield Shown(seconds(stamp), frame)
