@@ -143,6 +143,17 @@ def test_a_row_with_no_video_is_only_reported_when_nothing_can_leak(archive, lis
     assert not found.blocking
 
 
+def test_a_row_finds_its_video_by_any_path_to_it(archive):
+    found = archive({"a": 2, "x/a": 3}, "video,split\ndata/videos/a.mp4,val\n./x/a.h264,test")
+    assert splits(found) == {"a": "val", "x/a": "test"}
+
+
+def test_a_name_that_leaves_no_room_for_a_suffix_is_set_aside(archive):
+    found = archive({"a": 2, "é" * 125: 3})
+    assert "Shorten it" in only(found.problems)
+    assert list(splits(found)) == ["a"]
+
+
 def test_a_listing_under_another_name_blocks(archive):
     Path("data/Videos.xlsx").touch()
     assert only(archive({"a": 2}).blocking).startswith("data/Videos.xlsx")

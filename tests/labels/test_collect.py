@@ -1,6 +1,8 @@
 import pytest
 from annotating import WHOLE, collect, plain, refusal, spans, video
 
+from surgphase.video.recording import SUFFIXES
+
 TEXT = plain(WHOLE)
 
 
@@ -16,6 +18,12 @@ def videos(*names):
         ("Rene\u0301e_phases.tsv", "2024/Renée"),
         ("phase_annotations/video01-phase.txt", "cholec/video01"),
         ("v1.2.csv", "v1.2"),
+        *((f"v1{suffix}.csv", "v1") for suffix in sorted(SUFFIXES)),
+        ("v1/v1_annotations_phases.csv", "v1"),
+        ("v1/phases.csv", "v1"),
+        ("case2/labels.csv", "case2/00001"),
+        ("label_v1.txt", "v1"),
+        ("annotations_01.csv", "cholec/video01"),
     ],
 )
 def test_files_find_their_video(tmp_path, file, name):
@@ -35,7 +43,7 @@ def test_files_find_their_video(tmp_path, file, name):
         ({"video07_final_v2.csv": TEXT}, "'video07' has no annotation"),
         ({"vidoe07.csv": TEXT}, "'video07' has no annotation"),
         ({"case2.csv": TEXT}, "'case2/00001' has no annotation"),
-        ({"case2/labels.csv": TEXT}, "'case2/00001' has no annotation"),
+        ({"case1/labels.csv": TEXT}, "'case1/00001' has no annotation"),
         ({"other/notes.csv": TEXT}, "'other' has no annotation"),
         ({"annotations.csv": TEXT}, "has no annotation"),
         ({"study.csv": "clip,start,end,phase\nother.mp4,0,5,Open"}, "a cell names 'other'"),

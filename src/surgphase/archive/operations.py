@@ -11,7 +11,7 @@ from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Timeline
 from surgphase.core.workspace import WORK
 from surgphase.errors import Problem
-from surgphase.labels.matching import VideoNames, fold_name, is_safe_path
+from surgphase.labels.matching import Videos, fold_name, is_safe_path
 from surgphase.video.recording import Recording, VideoFacts
 
 
@@ -106,7 +106,7 @@ def _match(
     files: Sequence[Recording], entries: Sequence[ListingRow], result: Operations
 ) -> tuple[dict[str, list[ListingRow]], list[ListingRow]]:
     """The rows of each file by its name, and the rows that fit none."""
-    names = VideoNames(files)
+    names = Videos(file.name for file in files)
     rows_of: dict[str, list[ListingRow]] = {file.name: [] for file in files}
     strays = []
     for entry in entries:

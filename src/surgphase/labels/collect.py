@@ -197,7 +197,7 @@ def _report_orphans(
     found: Annotations,
 ) -> None:
     def free(written: str) -> str | None:
-        return next((name for name in index.find(written) if name in unannotated), None)
+        return next((name for name in index.named_by(written) if name in unannotated), None)
 
     absent: dict[Path, list[Draft]] = defaultdict(list)
     for draft in orphans:

@@ -8,39 +8,39 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
 
-from surgphase.core import workspace
 from surgphase.labels.draft import AnnotationError, Draft
-from surgphase.video.recording import Recording
+from surgphase.video.recording import MAX_NAME, SUFFIXES
 
-VIDEO_SUFFIX = re.compile(
-    r"\.(mp4|m4v|mov|mkv|webm|avi|ts|mts|m2ts|m2t|mpg|mpeg|vob|wmv|asf|mxf|flv|ogv|dcm|wav)$", re.I
-)
+# An annotation tool may have played the sound track, or a copy for browsers.
+VIDEO_SUFFIX = re.compile(f"({'|'.join(map(re.escape, {*SUFFIXES, '.wav', '.ogv'}))})$", re.I)
 SLIP = 0.8  # The likeness of two names that differ by a slip of the keyboard.
-_KIND = re.compile(r"[-_. ](phases?|labels?|annotations?|timestamp|pred|review)$", re.IGNORECASE)
+_ENDING = re.compile(r"([-_. ](phases?|steps|labels?|annotations?|timestamp|pred|review))+$", re.I)
+_OPENING = re.compile(r"(?<![^/])(labels?|annotations?)[-_. ](?=[^/]+$)", re.I)
+_GENERAL = re.compile(r"((phase|step|label|annotation|action|continuous|discrete)s?[-_. ]?)+")
 _NAMELESS = re.compile(r"all|\D*(phase|label|annotat|export)\D*")
-
-
-LONGEST_NAME = 200  # Bytes between two slashes. File systems allow 255, and outputs add a suffix.
 _UNSAFE = re.compile(r'^[. ]|[. ]$|[<>:"|?*\x00-\x1f]|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.I)
 
 
 class Videos:
-    """Finds videos by their whole name or its end, in any letter case."""
+    """Finds videos by their whole name or its end, in any letter case, with any extension."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self._by_stem: dict[str, list[str]] = defaultdict(list)
-        self._folders: set[str] = set()
+        self._folders: dict[str, list[str]] = defaultdict(list)
         for name in sorted(names):
             *folders, stem = _steps(name)
             self._by_stem[_unpadded(stem)].append(name)
-            self._folders.update(folders[-1:])
+            if folders:
+                self._folders[folders[-1]].append(name)
 
     def match(self, draft: Draft) -> str | None:
         """The one video that the file's name and its content agree on."""
-        inside = next(filter(None, map(self.find, draft.names)), [])
+        inside = next(filter(None, map(self.named_by, draft.names)), [])
         # `a.review.csv` is about `a`, even if a video is called `a.review`.
         named = draft.file_name.removesuffix("" if draft.layer == "whole" else ".review")
-        outside = [] if draft.shared else self.find(named)
+        outside = [] if draft.shared else self.named_by(named)
+        if not (inside or outside or draft.shared):
+            outside = self._by_folder(named)
         agreed = sorted(set(inside or outside) & set(outside or inside))
         if inside and outside and not agreed:
             raise AnnotationError(
@@ -56,7 +56,7 @@ class Videos:
 
     def find(self, written: str) -> list[str]:
         """The videos whose paths share the longest end with `written`."""
-        spellings = (written, VIDEO_SUFFIX.sub("", written), bare(written))
+        spellings = (written, VIDEO_SUFFIX.sub("", written.strip().rstrip("/\\")))
         for spelling in dict.fromkeys(spellings):
             steps = _steps(spelling)
             names = self._by_stem.get(_unpadded(steps[-1]), [])
@@ -65,10 +65,28 @@ class Videos:
                 return [name for name in names if fits[name] == best]
         return []
 
+    def named_by(self, annotation: str) -> list[str]:
+        """As `find`, for a name that may also say what the file holds, as `video01-phase` does."""
+        spellings = [annotation, bare(annotation), short := _OPENING.sub("", bare(annotation))]
+        if short != spellings[1] and (number := _steps(short)[-1]).isdecimal():
+            words = ("video", "video_", "case", "case_")
+            spellings += [short.removesuffix(number) + word + number for word in words]
+        return next(filter(None, map(self.find, spellings)), [])
+
+    def _by_folder(self, annotation: str) -> list[str]:
+        """`case1/phases.csv` is about the video `case1`, or the only one in such a folder."""
+        *folders, stem = _steps(annotation)
+        if not folders or not _GENERAL.fullmatch(stem):
+            return []
+        inside = self._folders.get(folders[-1], [])
+        return self.find("/".join(folders)) or (inside if len(inside) == 1 else [])
+
     def _fit(self, written: str, name: str) -> float:
         ours, theirs = _steps(written)[::-1], _steps(name)[::-1]
         if ours == theirs:
             return len(ours) + 1 + (written == name)
+        if ours[: len(theirs) + 1] in ([*theirs, "videos"], [*theirs, "."]):
+            return len(theirs) + 0.75
         pairs = list(zip(ours[1:], theirs[1:], strict=False))
         common = next((n for n, (a, b) in enumerate(pairs) if a != b), len(pairs))
         # `case2/00001` is not about `case1/00001`, although no other video is called 00001.
@@ -141,11 +159,11 @@ def _likeness(ours: _Spelling, theirs: _Spelling) -> float:
 
 
 def bare(name: str) -> str:
-    return VIDEO_SUFFIX.sub("", _KIND.sub("", VIDEO_SUFFIX.sub("", name)))
+    return VIDEO_SUFFIX.sub("", _ENDING.sub("", VIDEO_SUFFIX.sub("", name)))
 
 
 def _steps(name: str) -> list[str]:
-    return re.split(r"[/\\]", unicodedata.normalize("NFKC", name).casefold())
+    return fold_name(name).split("/")
 
 
 def _words(name: str) -> tuple[str, ...]:
@@ -172,37 +190,4 @@ def fold_name(name: str) -> str:
 def is_safe_path(name: str) -> bool:
     """Whether `name` can be a visible file below an output folder, on any system."""
     steps = name.split("/")
-    return all(0 < len(s.encode()) <= LONGEST_NAME and not _UNSAFE.search(s) for s in steps)
-
-
-class VideoNames:
-    """Finds recordings in any letter case, with or without their extension or folders."""
-
-    def __init__(self, recordings: Iterable[Recording]) -> None:
-        self._exact: dict[str, set[str]] = defaultdict(set)
-        self._folded: dict[str, set[str]] = defaultdict(set)
-        self._short: dict[str, set[str]] = defaultdict(set)
-        for recording in recordings:
-            path = recording.parts[0].relative_to(workspace.VIDEOS).as_posix()
-            for spelling in (recording.name, path):
-                self._exact[spelling].add(recording.name)
-                self._folded[fold_name(spelling)].add(recording.name)
-                for tail in _tails(fold_name(spelling)):
-                    # A spreadsheet saves 00001 as 1.
-                    self._short[tail.lstrip("0") if tail.isdigit() else tail].add(recording.name)
-
-    def find(self, written: str) -> list[str]:
-        """The names of all the recordings that fit best."""
-        folded = fold_name(written)
-        from_above = re.search(r"^(\.?/|[a-z]:/)|(^|/)videos/", folded)
-        matches = [
-            self._exact.get(written),
-            *map(self._folded.get, _tails(folded) if from_above else [folded]),
-            self._short.get(folded.lstrip("0") if folded.isdigit() else folded),
-        ]
-        return sorted(next(filter(None, matches), ()))
-
-
-def _tails(path: str) -> list[str]:
-    steps = path.split("/")
-    return ["/".join(steps[first:]) for first in range(len(steps))]
+    return all(0 < len(s.encode()) <= MAX_NAME and not _UNSAFE.search(s) for s in steps)

@@ -12,7 +12,7 @@ from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.timeline import Segment, Timeline
 from surgphase.errors import UserError
-from surgphase.labels.matching import VideoNames
+from surgphase.labels.matching import Videos
 from surgphase.pipeline.manifests import LABELLED, Doubt, Labelled
 from surgphase.review.ranking import Suggestion, rank
 
@@ -67,7 +67,7 @@ def suggestions(labelled: Sequence[Labelled], seed: int) -> list[Suggestion]:
 
 
 def named(written: Sequence[str], videos: Sequence[Video]) -> list[str]:
-    index, names = VideoNames(video.recording for video in videos), []
+    index, names = Videos(video.name for video in videos), []
     for each in written:
         found = index.find(each)
         if not found:

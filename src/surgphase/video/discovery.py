@@ -7,13 +7,8 @@ from pathlib import Path
 
 from surgphase.errors import Problem, UserError
 from surgphase.video.decode import dicom
-from surgphase.video.recording import Recording, numbered_series
+from surgphase.video.recording import DICOM_SUFFIXES, MAX_NAME, SUFFIXES, Recording, numbered_series
 
-_VIDEOS = {
-    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mxf"),
-    *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".vob", ".m2v", ".h264", ".h265"),
-}
-_DICOM = {".dcm", ".dicom"}
 # What file systems and file servers hide from their own users.
 _SYSTEM = {"$recycle.bin", "system volume information", "lost+found", "@eadir", "#recycle"}
 _SYSTEM |= {"#snapshot", "__macosx"}
@@ -58,7 +53,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[tuple[Path, Path]]:
             files.append(path)
     videos = [path for path in files if _is_video(path)]
     for path in videos:
-        yield path, path.with_suffix("") if path.suffix.lower() in _VIDEOS | _DICOM else path
+        yield path, path.with_suffix("") if path.suffix.lower() in SUFFIXES else path
     # Pictures beside a video are its snapshots.
     if not videos and numbered_series(files):
         yield folder, folder
@@ -66,11 +61,11 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[tuple[Path, Path]]:
 
 def _is_video(path: Path) -> bool:
     suffix = path.suffix.lower()
-    if suffix in _DICOM:
+    if suffix in DICOM_SUFFIXES:
         return not dicom.is_still(path)
     if not suffix or suffix[1:].isdigit():  # DICOM archives write IM0001, or a dotted number.
         return os.access(path, os.R_OK) and dicom.is_dicom(path) and not dicom.is_still(path)
-    return suffix in _VIDEOS
+    return suffix in SUFFIXES
 
 
 def _check_link(path: Path) -> None:
@@ -90,6 +85,8 @@ def _fault(name: str, paths: list[Path]) -> str | None:
         return "holds numbered frames itself. Put each operation's frames in a folder of their own."
     if name != _printable(name):
         return "has a name that is not valid Unicode. Rename it."
+    if any(len(step.encode()) > MAX_NAME for step in name.split("/")):
+        return f"has a name of over {MAX_NAME} bytes, too long for its results' files. Shorten it."
     return None
 
 

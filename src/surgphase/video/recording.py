@@ -11,6 +11,14 @@ from surgphase.errors import UserError
 
 MAX_SIDE = 8192
 MAX_HOURS = 48
+MAX_NAME = 230  # Bytes between two slashes. File systems allow 255, and outputs add a suffix.
+
+DICOM_SUFFIXES = {".dcm", ".dicom"}
+SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".mxf"),
+    *(".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".vob", ".m2v", ".h264", ".h265"),
+    *DICOM_SUFFIXES,
+}
 
 
 _FRAME = re.compile(r"(?!\.)(.*?)([0-9]+)([^0-9]*\.(?:jpe?g|png|bmp|tiff?|webp))", re.IGNORECASE)
