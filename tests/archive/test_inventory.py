@@ -8,7 +8,7 @@ from PIL import Image
 
 from surgphase.admin.synthetic import write_video
 from surgphase.archive import identity
-from surgphase.archive import inspect_data as survey_module
+from surgphase.archive import inventory as survey_module
 from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import inspect_data
 from surgphase.config.params import make_params

@@ -23,11 +23,11 @@ def videos(*names):
         ("v1/phases.csv", "v1"),
         ("case2/labels.csv", "case2/00001"),
         ("label_v1.txt", "v1"),
-        ("annotations_01.csv", "cholec/video01"),
+        ("annotations_07.csv", "video_07"),
     ],
 )
 def test_files_find_their_video(tmp_path, file, name):
-    names = "case1/00001", "case2/00001", "2024/Renée", "cholec/video01", "v1.2", "v1"
+    names = "case1/00001", "case2/00001", "2024/Renée", "cholec/video01", "v1.2", "v1", "video_07"
     found = collect(tmp_path, {file: TEXT}, videos(*names))
     assert spans(found, name) == WHOLE
     assert list(found.timelines) == [name]
