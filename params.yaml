@@ -29,6 +29,7 @@ video:
 labels:
   aliases: {}  # Other names or numbers for phases, such as {Calot: CalotTriangleDissection}.
   ignore: []  # Labels that mean no operation where no phase covers them, such as [out_of_body].
+  columns: {}  # Titles to read in place of a table's own, such as {Schritt: phase, Beginn: start (ms)}.
   frame_rate: null  # The rate at which annotations count frames; null takes each video's own.
 
 intake:

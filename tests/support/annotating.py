@@ -14,7 +14,7 @@ def video(duration=2000, frame_rate=25):
 
 
 def settings(**given):
-    return LabelSettings(**{"aliases": {}, "ignore": [], "frame_rate": None} | given)
+    return LabelSettings(**{"aliases": {}, "ignore": [], "columns": {}, "frame_rate": None} | given)
 
 
 def save(folder, files):

@@ -31,7 +31,7 @@ def score(
     from surgphase.labels.compare import compare
 
     phases: list[str] = []
-    settings = LabelSettings(aliases={}, ignore=[], frame_rate=None)
+    settings = LabelSettings(aliases={}, ignore=[], columns={}, frame_rate=None)
     if workspace.PARAMS.exists():
         params = read_params()
         phases, settings = params.phases, params.labels

@@ -57,6 +57,7 @@ class VideoSettings(Section):
 class LabelSettings(Section):
     aliases: dict[str | int, str]
     ignore: list[str | int]
+    columns: dict[str | int, str]
     frame_rate: float | None = Field(gt=0)
 
 
