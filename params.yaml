@@ -55,6 +55,8 @@ pretrain:
   steps: 60  # Training steps with one video; they grow with the square root of the videos.
   epochs: null  # If set, passes over the labelled samples, in place of `steps`.
   batch_size: 32  # Pictures a step.
+  reuse: 4  # The steps that use each augmented picture, which passes the frozen blocks once.
+  patches: 0.25  # The share of a vision transformer's patches that its tuned blocks see in a step.
   learning_rate: 0.0002  # Adam's, for the backbone.
   head_learning_rate: 0.001  # Adam's, for the classifier on top of it.
   weight_decay: 0.0  # Adam's L2 penalty.

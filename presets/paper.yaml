@@ -9,6 +9,8 @@ pretrain:
   frozen: 0.47
   epochs: 27
   batch_size: 32
+  reuse: 1
+  patches: 1.0
   learning_rate: 0.00005
   head_learning_rate: 0.00005
   weight_decay: 0.0005

@@ -101,6 +101,8 @@ class PretrainSettings(Schedule):
     int8: bool
     frozen: float = Field(ge=0, lt=1)
     batch_size: int = Field(ge=1)
+    reuse: int = Field(ge=1)
+    patches: float = Field(gt=0, le=1)
     head_learning_rate: float = Field(gt=0)
     label_smoothing: float = Field(ge=0, lt=1)
     balance: float = Field(ge=0, le=1)

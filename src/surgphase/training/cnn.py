@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from timm.models import is_model_in_modules
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.transforms import InterpolationMode, v2
@@ -24,6 +25,7 @@ from surgphase.training.examples import SNIPPET, sample_weights
 from surgphase.training.optimiser import BestCheckpoint, Curve, Optimiser
 
 VALIDATION_PICTURES = 256
+BANK_BYTES = 2**28  # For the trunk's activations that are kept for reuse
 
 
 class Footage(NamedTuple):
@@ -31,6 +33,15 @@ class Footage(NamedTuple):
 
     jpeg: Callable[[int], bytes]  # A sample's picture, by its index
     labels: NDArray[np.int64]  # [T], -1 where unknown
+
+
+class _Batch(NamedTuple):
+    videos: Tensor  # [batch]: the index of each picture's video
+    inputs: Tensor  # Pictures, or the trunk's activations
+    labels: Tensor
+
+
+_Draw = tuple[int, bytes, int]  # Video, JPEG and label
 
 
 def fine_tune(
@@ -47,47 +58,84 @@ def fine_tune(
 
     Videos take turns to give a picture, each drawing by its own labels alone, so a top owes
     nothing to the labels outside its group. The largest group sets the steps and the batch size.
+    Augmented pictures pass the trunk a bank at a time, and the tops go over each bank
+    `settings.reuse` times (data echoing).
     """
-    torch.manual_seed(seed)
     trunk, original = cnn.halves()
     cnn.architecture.for_inference(trunk)
 
     @torch.no_grad()
-    def through_trunk(pictures: Tensor) -> Tensor:
-        result: Tensor = trunk(cnn.architecture.normalise(pictures))
-        return result
+    def through_trunk(batch: _Batch) -> _Batch:
+        return batch._replace(inputs=trunk(cnn.architecture.normalise(batch.inputs)))
 
-    def activations(pictures: Tensor) -> Tensor:
-        return torch.cat(list(parallel_map(through_trunk, pictures.split(pictures_at_once()))))
+    def passed(draws: Iterator[_Draw], change: Callable[[Tensor], Tensor]) -> list[_Batch]:
+        """A batch of one for each draw."""
+        parts = iter(lambda: list(islice(draws, pictures_at_once())), [])
+        changed = (b._replace(inputs=change(b.inputs)) for b in parallel_map(_unpack, parts))
+        return [
+            _Batch(*one)
+            for batch in parallel_map(through_trunk, changed)
+            for one in zip(*(column.split(1) for column in batch), strict=True)
+        ]
 
     size = cnn.architecture.size
-    with torch.no_grad(), _mixed_precision():
-        width = original(activations(torch.zeros(1, 3, size, size))).shape[1]
+    with torch.no_grad():
+        blank = trunk(cnn.architecture.normalise(torch.zeros(1, 3, size, size)))
+        with _mixed_precision():
+            width = original(blank).shape[1]
     largest = max(groups, key=len)
     labelled = sum(int((videos[i].labels >= 0).sum()) for i in largest)
     steps = settings.total_steps(len(largest), math.ceil(labelled / settings.batch_size))
     pictures_a_step = round(settings.batch_size * len(videos) / len(largest))
+    needed = max(1, math.ceil(steps / settings.reuse))
+    banks = math.ceil(needed / max(1, BANK_BYTES // (pictures_a_step * blank.nbytes)))
+    epoch = math.ceil(needed / banks)  # The steps that go once over a bank
+    plain_vit = is_model_in_modules(cnn.architecture.name, ["vision_transformer"])
+    patches = settings.patches if plain_vit and blank.dim() == 3 else 1
 
     checked = None
     if validation:
-        _, pictures, labels = _unpack(islice(_draws(validation, 0, seed), VALIDATION_PICTURES))
-        checked = activations(pictures), labels.to(device())
+        draws = islice(_draws(validation, 0, seed), VALIDATION_PICTURES)
+        checked = _joined(passed(draws, lambda pictures: pictures))
     learners = [_Learner(original, width, phases, settings, steps, checked) for _ in groups]
 
     augment = _augmentation(settings.augmentation, size)
     parts = [part for learner in learners for part in learner.parts]
     remaining = journal.steps(steps, parts, learners[0].curve)
-    draws = _draws(videos, settings.balance, seed, skip=remaining.first * pictures_a_step)
-    drawn = (list(islice(draws, pictures_a_step)) for _ in range(remaining.first, steps))
-    loader = parallel_map(_unpack, drawn)
+    span, pictures_a_bank = epoch * settings.reuse, epoch * pictures_a_step
+    draws = _draws(videos, settings.balance, seed, skip=remaining.first // span * pictures_a_bank)
+    bank: list[_Batch] = []
     for step in progress(remaining, "Fine-tuning the CNN"):
-        sources, pictures, labels = next(loader)
-        batch = activations(augment(pictures.to(device(), non_blocking=True)))
+        if step % span == 0 or not bank:
+            bank.clear()
+            torch.manual_seed(int(np.random.default_rng([seed, step // span]).integers(2**32)))
+            bank += passed(islice(draws, pictures_a_bank), augment)
         for group, learner in zip(groups, learners, strict=True):
-            own = torch.isin(sources, torch.tensor(group))
-            learner.step(batch[own], labels[own].to(device()))
+            own = [each for each in bank if int(each.videos) in group]
+            order = np.random.default_rng([seed, step // epoch]).permutation(len(own))
+            if len(chosen := np.array_split(order, epoch)[step % epoch]):
+                batch = _joined([own[i] for i in chosen])
+                inputs = _drop_patches(batch.inputs, patches, np.random.default_rng([step, seed]))
+                learner.step(inputs, batch.labels, round(pictures_at_once() / patches))
             learner.checkpoint.after(step + 1)
-    return replace(cnn, tuned=[learner.tuned() for learner in learners])
+    tuned = [learner.tuned() for learner in learners]
+    return replace(cnn, tuned=tuned, classifier=learners[0].head.weight.detach().cpu())
+
+
+def _joined(batches: Sequence[_Batch]) -> _Batch:
+    return _Batch(*map(torch.cat, zip(*batches, strict=True)))
+
+
+def _drop_patches(tokens: Tensor, share: float, random: np.random.Generator) -> Tensor:
+    """Of [batch, tokens, width], the class and register tokens and a share of the patches."""
+    if share == 1:
+        return tokens
+    patches = math.isqrt(tokens.shape[1]) ** 2
+    priority = random.random(tokens.shape[:2])
+    priority[:, : tokens.shape[1] - patches] = -1
+    kept = tokens.shape[1] - patches + math.ceil(share * patches)
+    chosen = torch.from_numpy(priority.argsort(1, kind="stable")[:, :kept])
+    return tokens[torch.arange(len(tokens))[:, None], chosen]
 
 
 class _Learner:
@@ -100,11 +148,12 @@ class _Learner:
         phases: int,
         settings: PretrainSettings,
         steps: int,
-        validation: tuple[Tensor, Tensor] | None,
+        validation: _Batch | None,
     ) -> None:
         self._top, head = copy.deepcopy(original), nn.Linear(width, phases, device=device())
         nn.init.zeros_(head.weight)  # Random errors from the head would scramble the features.
         nn.init.zeros_(head.bias)
+        self.head = head
         self._classifier = nn.Sequential(self._top, head)
         self._smoothing = settings.label_smoothing
         groups: list[dict[str, object]] = [
@@ -112,15 +161,17 @@ class _Learner:
             {"params": list(head.parameters()), "lr": settings.head_learning_rate},
         ]
         self._optimiser = Optimiser(groups, settings, steps)
-        score = (lambda: self._accuracy(*validation)) if validation else None
+        score = (
+            (lambda: self._accuracy(validation.inputs, validation.labels)) if validation else None
+        )
         self.checkpoint = BestCheckpoint(self._classifier, steps, score)
         self.parts: list[Stateful] = [self._optimiser, self.checkpoint]
         self.curve = Curve(self._optimiser.curve, self.checkpoint.curve)
 
-    def step(self, activations: Tensor, labels: Tensor) -> None:
+    def step(self, activations: Tensor, labels: Tensor, at_once: int) -> None:
         def losses() -> Iterator[Tensor]:
-            for first in range(0, len(labels), pictures_at_once()):
-                part = slice(first, first + pictures_at_once())
+            for first in range(0, len(labels), at_once):
+                part = slice(first, first + at_once)
                 with _mixed_precision():
                     logits = self._classifier(activations[part]).float()
                 loss = F.cross_entropy(logits, labels[part], label_smoothing=self._smoothing)
@@ -145,10 +196,8 @@ def _mixed_precision() -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=precision() == torch.bfloat16)
 
 
-def _draws(
-    videos: Sequence[Footage], balance: float, seed: int, skip: int = 0
-) -> Iterator[tuple[int, bytes, int]]:
-    """(video, JPEG, label) without end, from each video in turn, after the first `skip`."""
+def _draws(videos: Sequence[Footage], balance: float, seed: int, skip: int = 0) -> Iterator[_Draw]:
+    """Without end, from each video in turn, after the first `skip`."""
     generators = np.random.default_rng(seed).spawn(len(videos))
     for turn in count():
         index = turn % len(videos)
@@ -160,12 +209,10 @@ def _draws(
             yield index, jpeg(sample), int(labels[sample])
 
 
-def _unpack(draws: Iterable[tuple[int, bytes, int]]) -> tuple[Tensor, Tensor, Tensor]:
-    sources, jpegs, labels = zip(*draws, strict=True)
+def _unpack(draws: Iterable[_Draw]) -> _Batch:
+    videos, jpegs, labels = zip(*draws, strict=True)
     pictures = torch.stack([picture_tensor(jpeg) for jpeg in jpegs])
-    if device().type == "cuda":
-        pictures = pictures.pin_memory()
-    return torch.tensor(sources), pictures, torch.tensor(labels)
+    return _Batch(torch.tensor(videos), pictures.to(device()), torch.tensor(labels).to(device()))
 
 
 def _augmentation(name: str, size: int) -> Callable[[Tensor], Tensor]:

@@ -76,9 +76,11 @@ class CNN:
     architecture: Architecture
     pretrained: State
     tuned: Sequence[State] = ()
+    classifier: Tensor | None = None  # [phases, features]: what the first top was tuned under
 
     def only(self, *tops: int) -> Self:
-        return replace(self, tuned=[self.tuned[top] for top in tops])
+        classifier = self.classifier if tops[0] == 0 else None
+        return replace(self, tuned=[self.tuned[top] for top in tops], classifier=classifier)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -99,18 +101,21 @@ class CNN:
     def write(self, path: Path) -> None:
         groups = {"pretrained": self.pretrained} | {str(i): s for i, s in enumerate(self.tuned)}
         state = {f"{group}/{name}": t for group, s in groups.items() for name, t in s.items()}
+        if self.classifier is not None:
+            state["classifier"] = self.classifier
         write_weights(path, state, asdict(self.architecture))
 
     @classmethod
     def read(cls, path: Path) -> Self:
         state, arguments = read_weights(path)
+        classifier = state.pop("classifier", None)
         groups: dict[str, State] = {}
         for key, tensor in state.items():
             group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = tensor
         pretrained = groups.pop("pretrained")
         tuned = [groups[str(top)] for top in range(len(groups))]
-        return cls(Architecture(**arguments), pretrained, tuned)
+        return cls(Architecture(**arguments), pretrained, tuned, classifier)
 
 
 class Embedder:
