@@ -25,7 +25,7 @@ from surgphase.video.decode.dicom import Extent, ExtentReader
 from surgphase.video.decode.track import Track, demux, video_stream
 from surgphase.video.decode.truncation import CUT_SHORT, Ending, is_cut_short
 from surgphase.video.recording import Unusable, VideoFacts
-from surgphase.video.sampling import Shown
+from surgphase.video.sampling import Sampler, Shown
 
 # FFmpeg goes by content, not by extension. No format here refers to other files or to URLs, and
 # no protocol has the name "none".
@@ -83,7 +83,7 @@ class VideoFile:
         duration = self._skimmed_duration() if end is None else (end - track.origin) / SECOND
         return VideoFacts(duration, rate, *size)
 
-    def frames(self, start: float, fps: float) -> Generator[Shown, None, None]:
+    def frames(self, start: float, sampler: Sampler) -> Generator[Shown, None, None]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
         with self.opened() as (container, stream):
             self._check_whole(stream)
@@ -92,7 +92,7 @@ class VideoFile:
                 ending = Ending()
                 packets = ending.watch(packets)
             track = Track(stream, packets, threads=True)
-            yield from track.frames(start, fps)
+            yield from track.frames(start, sampler)
             if ending:
                 with self.opened() as (_, unused):
                     if ending.is_cut(unused):

@@ -22,7 +22,7 @@ from surgphase.video.recording import (
     check_size,
     numbered_series,
 )
-from surgphase.video.sampling import Sample, Sampler, Shown, next_sample
+from surgphase.video.sampling import DENSE, Pass, Sample, Sampler, Shown
 
 
 class FrameFolder:
@@ -55,10 +55,11 @@ class FrameFolder:
         number = min(max(bisect_right(self._times, time), 1), len(self._files)) - 1
         return Shown(self._times[number], _read(self._files[number]))
 
-    def frames(self, start: float, fps: float) -> Generator[Shown, None, None]:
+    def frames(self, start: float, sampler: Sampler) -> Generator[Shown, None, None]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
         for file, time, until in zip(self._files, self._times, self._times[1:], strict=False):
-            if next_sample(start + time, fps) < next_sample(start + until, fps):
+            sampler.offer(start + time, cheap=True)
+            if sampler.place(start + time) < sampler.place(start + until):
                 yield Shown(start + time, _read(file))
         self.end = start + self._times[-1]
 
@@ -115,17 +116,21 @@ def probe(recording: Recording, settings: VideoSettings) -> VideoFacts:
     return replace(facts[0], duration=duration)
 
 
-def sample(recording: Recording, settings: VideoSettings) -> Generator[Sample, None, float]:
-    """Yield the samples, and return the duration in seconds.
+def sample(
+    recording: Recording, settings: VideoSettings, which: Pass = DENSE
+) -> Generator[Sample, None, float]:
+    """Yield the samples, and return the seconds read: the duration, unless a fine pass ends early.
 
     A VideoError may come after the last sample, so keep nothing until the generator has ended.
     """
-    sampler, end = Sampler(settings), 0.0
+    sampler, end = which.sampler(settings), 0.0
     for part in open_parts(recording, settings):
-        with blame(part.path), closing(part.frames(end, settings.fps)) as frames:
+        with blame(part.path), closing(part.frames(end, sampler)) as frames:
             for shown in frames:
                 check_duration(shown.time)
                 yield from sampler.show(shown)
+                if sampler.done:
+                    return shown.time
             end = part.end
             check_duration(end)
             yield from sampler.until(end)

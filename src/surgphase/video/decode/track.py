@@ -14,7 +14,7 @@ from surgphase.core.processes import usable_cores
 from surgphase.video.decode.clock import SECOND, Clock, Packet
 from surgphase.video.decode.skipping import Step, plan
 from surgphase.video.recording import Unusable, check_size
-from surgphase.video.sampling import Shown, next_sample
+from surgphase.video.sampling import Sampler, Shown
 
 _MAX_LEAD_IN = 2000  # Packets from the first keyframe within which a picture must appear.
 _MAX_LOST_SECONDS = 10
@@ -91,17 +91,23 @@ class Track:
         for _ in self._packets:
             pass
 
-    def frames(self, start: float, fps: float | None = None) -> Iterator[Shown]:
-        """Frames as played from `start`. With `fps`, some that no sample shows are left out."""
+    def frames(self, start: float, sampler: Sampler | None = None) -> Iterator[Shown]:
+        """Frames as played from `start`. Some that the `sampler` has no use for are left out."""
 
         def seconds(stamp: int) -> float:
             return start + (stamp - self._clock.rounding - self.origin) / SECOND
 
+        def offered(sampler: Sampler) -> Iterator[Packet]:
+            for packet in self._packets:
+                if packet.pts is not None:
+                    sampler.offer(seconds(packet.pts), packet.is_keyframe)
+                yield packet
+
         steps: Iterable[Step] = map(Step, self._packets)
-        if fps and self._clock.knows_packets:
+        if sampler and self._clock.knows_packets:
             steps = plan(
-                self._packets,
-                lambda stamp: next_sample(seconds(stamp), fps),
+                offered(sampler),
+                lambda stamp: sampler.place(seconds(stamp)),
                 self._codec,
                 self.first.interlaced_frame,
             )
@@ -113,6 +119,8 @@ class Track:
             stamp = following if stamp is None else stamp - self.lag
             following = stamp + frame.duration
             self._check_losses(awaited, stamp)
+            if sampler and not self._clock.knows_packets:
+                sampler.offer(seconds(stamp), cheap=True)
             yield Shown(seconds(stamp), frame)
         self._check_losses(awaited, self._clock.end)
 
