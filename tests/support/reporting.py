@@ -1,7 +1,9 @@
 """Findings about a synthetic archive, for a report without a run of the pipeline."""
 
 from dataclasses import replace
+from datetime import date
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from surgphase.archive.operations import Entry, Operation
 from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
 from surgphase.evaluation.metrics import evaluate
-from surgphase.pipeline.manifests import ALONE, Doubt, Evaluated, Labelled
+from surgphase.pipeline.manifests import ALONE, Case, Doubt, Evaluated, Labelled
 from surgphase.report.findings import Findings
 from surgphase.training.optimiser import Curve
 
@@ -25,10 +27,10 @@ HOSTILE = [
 
 
 def timeline(*segments, source="manual"):
-    """From `(end, phase)`, or `(end, phase, confidence)`."""
+    """From `(end, phase)`, or `(end, phase, confidence)`. A phase of None leaves a gap."""
     starts = [0, *(each[0] for each in segments)]
     pairs = zip(starts, segments, strict=False)
-    return Timeline(tuple(Segment(start, *each, source=source) for start, each in pairs))
+    return Timeline(tuple(Segment(start, *each, source=source) for start, each in pairs if each[1]))
 
 
 def random_timeline(rng, phases, duration, segments, source):
@@ -41,13 +43,17 @@ def random_timeline(rng, phases, duration, segments, source):
     )
 
 
-def labelled(name, labels, split="train", unfamiliar="", doubts=None):
+def labelled(name, labels, split="train", unfamiliar="", doubts=None, flags=(), expected=None, **more):
+    """With one operation from its first label to its last, unless `cases` says otherwise."""
+    end = labels.segments[-1].end if labels.segments else 0
+    flags += ("unfamiliar",) * bool(unfamiliar)
+    more.setdefault("cases", tuple(Case(s.start, end, expected, flags) for s in labels.segments[:1]))
     own = tuple(each for each in labels.segments if each.source != "teacher")
-    operation = Operation(name, labels.segments[-1].end, split, Timeline(own) if own else None)
+    operation = Operation(name, more.pop("duration", end), split, Timeline(own) if own else None)
     if doubts is None:
         guessed = [each for each in labels.segments if each.source == "teacher"]
         doubts = [Doubt(s.start, s.end, 1 - s.confidence, "another phase fits") for s in guessed]
-    return Labelled(Entry(name, (), operation), labels, doubts, unfamiliar)
+    return Labelled(Entry(name, (Path(f"data/videos/{name}.mp4"),), operation), labels, doubts, unfamiliar, **more)
 
 
 def findings(videos, phases, predicted=None, **changes):
@@ -66,6 +72,11 @@ def findings(videos, phases, predicted=None, **changes):
     found = Findings(
         params=make_params(phases=phases),
         videos=videos,
+        columns={},
+        estimate=None,
+        written=date(2030, 3, 9),
+        full_run=True,
+        evaluated_on=date(2030, 3, 2),
         miniset=[each for each in operations.values() if each.split == "train" and each.timeline],
         evaluated=evaluated,
         cross_validated=None,

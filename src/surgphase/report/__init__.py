@@ -1,1 +1,1 @@
-"""`outputs/report.html`, and the table of all segments. Nothing here imports torch."""
+"""`outputs/report.html`, and the tables of cases and segments. Nothing here imports torch."""

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Literal
 
-import numpy as np
 from scipy.special import stdtrit
 
 from surgphase.evaluation.metrics import Scored
-from surgphase.pipeline.manifests import Labelled
-from surgphase.report.ribbons import origin
 
 FEWEST = 3  # Two videos can agree by chance, and then show no noise at all.
 
@@ -78,33 +75,3 @@ def confusion(scored: Scored) -> dict[str, dict[str, float]]:
     for truth, predicted, seconds in scored.confusion:
         shares[truth][predicted] = 100 * seconds / totals[truth]
     return shares
-
-
-@dataclass(frozen=True)
-class Duration:
-    """A phase's seconds in a video, all its stretches together, over the videos that have it."""
-
-    videos: int
-    quantiles: list[float]  # At 5, 25, 50, 75 and 95%
-    annotated: float | None  # The median over those that are wholly annotated
-
-
-def durations(videos: Sequence[Labelled]) -> dict[str, Duration]:
-    """By phase. Unfamiliar videos are left out: their phases may mean nothing."""
-    everywhere, annotated = defaultdict(list), defaultdict(list)
-    for video in (each for each in videos if not each.unfamiliar):
-        seconds = defaultdict[str, float](float)
-        for segment in video.timeline.segments:
-            seconds[segment.phase] += segment.end - segment.start
-        for phase, total in seconds.items():
-            everywhere[phase].append(total)
-            if origin(video) == "annotated":
-                annotated[phase].append(total)
-    return {
-        phase: Duration(
-            len(totals),
-            np.percentile(totals, [5, 25, 50, 75, 95]).tolist(),
-            float(np.median(annotated[phase])) if annotated[phase] else None,
-        )
-        for phase, totals in everywhere.items()
-    }

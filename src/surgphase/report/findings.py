@@ -3,9 +3,12 @@
 import platform
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
+
+from pydantic import ValidationError
 
 from surgphase.archive.operations import Operation
 from surgphase.config.params import Params
@@ -14,7 +17,7 @@ from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import Problem
 from surgphase.evaluation.metrics import Scored
 from surgphase.pipeline.journal import read_curves
-from surgphase.pipeline.manifests import CROSS_VALIDATED, EVALUATED, MINISET, Evaluated, Labelled
+from surgphase.pipeline.manifests import (COLUMNS, CROSS_VALIDATED, ESTIMATE, EVALUATED, LABELLED, MINISET, Estimate, Evaluated, Labelled)
 from surgphase.pipeline.publishing import report_problems
 from surgphase.training.optimiser import Curve
 
@@ -32,8 +35,13 @@ ROWS = {
 class Findings:
     params: Params
     videos: list[Labelled]
+    columns: dict[str, dict[str, str]]  # The user's own, by video
+    estimate: Estimate | None
     miniset: list[Operation]
+    written: date
+    full_run: bool  # If not, what follows the teacher is as an earlier run left it
     evaluated: Evaluated
+    evaluated_on: date | None  # None while there is no student
     cross_validated: Scored | None
     teacher_added_labels: bool  # To what the student learned from
     curves: dict[str, Curve]
@@ -42,12 +50,18 @@ class Findings:
     versions: dict[str, str]
 
 
-def gather(params: Params, videos: list[Labelled]) -> Findings:
+def gather(params: Params, *, full_run: bool) -> Findings:
+    evaluated = EVALUATED.read() if full_run else _earlier_evaluation(params.phases)
     return Findings(
         params,
-        videos,
+        LABELLED.read(),
+        COLUMNS.read(),
+        ESTIMATE.read() if ESTIMATE.path.exists() else None,
         MINISET.read().train,
-        EVALUATED.read(),
+        date.today(),
+        full_run,
+        evaluated or Evaluated({}, [], {}, {}),
+        date.fromtimestamp(EVALUATED.path.stat().st_mtime) if evaluated else None,
         CROSS_VALIDATED.read() if CROSS_VALIDATED.path.exists() else None,
         workspace.STUDENT_ALONE.exists(),
         read_curves(),
@@ -55,6 +69,16 @@ def gather(params: Params, videos: list[Labelled]) -> Findings:
         sorted(report_problems()),
         {name: version(name) for name in LIBRARIES} | {"Python": platform.python_version()},
     )
+
+
+def _earlier_evaluation(phases: list[str]) -> Evaluated | None:
+    """The last full run's, unless that had other phases or was another release's."""
+    try:
+        evaluated = EVALUATED.read()
+    except (FileNotFoundError, ValidationError):
+        return None
+    timelines = (each for model in evaluated.predicted.values() for each in model.values())
+    return evaluated if all(s.phase in phases for t in timelines for s in t.segments) else None
 
 
 def read_study(runs: Path) -> dict[str, list[tuple[int, float]]]:

@@ -11,9 +11,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from surgphase.core.timeline import clock
 from surgphase.pipeline.manifests import ALONE
-from surgphase.report.charts import FEWEST, Axis, benefit, confusion, durations, line_chart
+from surgphase.report.cases import case_rows
+from surgphase.report.charts import FEWEST, Axis, benefit, confusion, line_chart
+from surgphase.report.durations import comparisons, duration_errors, outliers, spreads
 from surgphase.report.findings import Findings
-from surgphase.report.ribbons import origin, ribbons
+from surgphase.report.ribbons import advice, origin, ribbons
 from surgphase.review.ranking import rank
 
 FILES = Path(__file__).with_name("page_files")
@@ -50,6 +52,7 @@ def _environment() -> Environment:
         "clock": lambda seconds: clock(round(seconds)),
         "confusion": confusion,
         "count": _count,
+        "date": lambda day: f"{day.day} {day:%B %Y}",
         "minutes": lambda seconds: seconds / 60,
         "setting": lambda value: json.dumps(value, ensure_ascii=False),
     }
@@ -69,6 +72,8 @@ def _context(findings: Findings) -> dict[str, object]:
     if findings.cross_validated:
         shown["Teacher, cross-validated"] = findings.cross_validated
     settings = params.model_dump(mode="json")
+    cases, by_name = case_rows(videos, findings.columns), {v.entry.name: v for v in videos}
+    by_phase = spreads(cases, params.phases)
     return vars(findings) | {
         "phases": params.phases,
         "looks": looks,
@@ -77,21 +82,34 @@ def _context(findings: Findings) -> dict[str, object]:
         "all_scores": shown,
         # Phase by phase: the exported models on the test videos, or else the estimate
         "detailed": {titles[m]: s for m, s in scores.items() if m != ALONE} or shown,
+        "test_videos": sum(
+            each.entry.operation.split == "test" and origin(each) != "teacher" for each in videos
+        ),
         "origins": Counter(map(origin, videos)),
         "seconds": sum(each.entry.operation.duration for each in videos),
         "unfamiliar": [each for each in videos if each.unfamiliar],
         "untaught": [phase for phase in params.phases if phase not in taught],
-        "suggestions": [each for each in suggestions if each.action != "look"],
+        "suggestions": {
+            each.name: advice(by_name[each.name], each)
+            for each in suggestions
+            if each.action != "look"
+        },
         "benefit": (
             benefit(scores["student"].accuracies, scores[ALONE].accuracies)
             if ALONE in scores
             else None
         ),
-        "durations": durations(videos),
+        "cases": cases,
+        "doubtful": [row for row in cases if row.exclusion() == "doubtful"],
+        "left_out": [row for row in cases if row.exclusion() or row.cut_off],
+        "spreads": by_phase,
+        "outliers": outliers(cases, by_phase),
+        "duration_errors": duration_errors(videos),
+        "comparisons": comparisons(cases, params.phases),
         "settings": {section: settings[section] for section in SETTINGS},
         "data": {
             "phases": params.phases,
-            "videos": ribbons(videos, evaluated, suggestions, params.phases, titles),
+            "videos": ribbons(videos, cases, evaluated, suggestions, params.phases, titles),
         },
     }
 

@@ -1,10 +1,12 @@
 """The videos' timelines, packed small for the page's script to draw."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from surgphase.core.timeline import Segment, Stretch, Timeline
-from surgphase.pipeline.manifests import Doubt, Evaluated, Labelled
+from surgphase.core.timeline import Segment, Stretch, Timeline, clock
+from surgphase.pipeline.manifests import Case, Doubt, Evaluated, Labelled
+from surgphase.report.cases import CaseRow
 from surgphase.review.ranking import NEGLIGIBLE, Suggestion
 
 DOUBTS = 5  # Shown for a video
@@ -16,13 +18,29 @@ TRACKS = {"annotated": "Annotation", "partly": "Labels", "teacher": "Teacher"}
 def origin(video: Labelled) -> Literal["annotated", "partly", "teacher"]:
     """Who labelled it."""
     guessed = [each for each in video.timeline.segments if each.source == "teacher"]
-    if len(guessed) == len(video.timeline.segments):
+    if not video.entry.operation.timeline:
         return "teacher"
     return "annotated" if sum(each.end - each.start for each in guessed) < NEGLIGIBLE else "partly"
 
 
+def advice(video: Labelled, suggestion: Suggestion) -> str:
+    """Why to review it. Any figure follows from its operations' expected accuracy."""
+    if suggestion.action != "correct":
+        return suggestion.reason
+    guessed = [each for each in video.timeline.segments if each.source == "teacher"]
+    seconds = clock(round(sum(each.end - each.start for each in guessed)))
+    wrong = 0.0
+    for case in video.cases:
+        own = sum(s.end - s.start for s in guessed if case.start <= s.start < case.end)
+        if own and case.expected_accuracy is None:
+            return f"The teacher labelled {seconds} of it, and is unsure of some of that."
+        wrong += own * (1 - (case.expected_accuracy or 0) / 100)
+    return f"About {clock(round(wrong))} of the teacher's {seconds} is expected to be wrong."
+
+
 def ribbons(
     videos: Sequence[Labelled],
+    cases: Sequence[CaseRow],
     evaluated: Evaluated,
     suggestions: Sequence[Suggestion],
     phases: Sequence[str],
@@ -35,6 +53,18 @@ def ribbons(
         model: dict(zip(evaluated.tested, scored.accuracies, strict=True))
         for model, scored in evaluated.scores.items()
     }
+
+    operations = defaultdict(list)
+    for row in cases:
+        operations[row.name].append(
+            {
+                "span": _span(row.case),
+                "expected": (expected := row.case.expected_accuracy) and round(expected, 1),
+                "flags": row.case.flags,
+                # By phase: its seconds, and why they are not counted
+                "phases": {numbers[p]: [round(s), row.exclusion(p)] for p, s in row.seconds.items()},
+            }
+        )
 
     def track(title: str, timeline: Timeline, accuracy: float | None = None) -> dict[str, object]:
         """Each segment is its start, its end, its phase and its confidence."""
@@ -49,19 +79,20 @@ def ribbons(
         tracks = [track(TRACKS[who], video.timeline)] + [
             track(titles[model], timelines[name], accuracies.get(model, {}).get(name))
             for model, timelines in evaluated.predicted.items()
-            if name in timelines and model != who
+            if name in timelines and model != who and video.entry.operation.split != "train"
         ]
         place, suggestion = ranked.get(name, (len(ranked), None))
         doubts = suggestion.doubts[:DOUBTS] if suggestion else []
         return {
             "name": name,
+            "files": [part.as_posix() for part in video.entry.parts],
             "split": video.entry.operation.split,
             "duration": video.entry.operation.duration,
             "origin": who,
             "unfamiliar": video.unfamiliar,
-            "confidence": None if who == "annotated" or video.unfamiliar else _confidence(video),
+            "cases": operations[name],
             "place": place,
-            "advice": suggestion.reason if suggestion else "",
+            "advice": advice(video, suggestion) if suggestion else "",
             "doubts": [[*_span(each), each.reason] for each in doubts],
             "outside": [_span(each) for each in video.outside],
             "tracks": tracks,
@@ -70,12 +101,5 @@ def ribbons(
     return [ribbon(video) for video in videos]
 
 
-def _span(stretch: Segment | Stretch | Doubt) -> list[float]:
+def _span(stretch: Segment | Stretch | Doubt | Case) -> list[float]:
     return [round(stretch.start, 1), round(stretch.end, 1)]
-
-
-def _confidence(video: Labelled) -> float:
-    """In percent, over the time that the teacher labelled."""
-    guessed = [each for each in video.timeline.segments if each.source == "teacher"]
-    seconds = sum(each.end - each.start for each in guessed)
-    return round(100 * sum((s.end - s.start) * s.confidence for s in guessed) / seconds, 1)

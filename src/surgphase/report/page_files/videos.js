@@ -2,20 +2,37 @@
 
 const PAGE = 30;
 const SPLITS = { test: "Test", val: "Validation" };
+const FLAGS = {
+  starts_late: "Starts late",
+  ends_early: "Ends early",
+  doubtful: "Doubtful",
+};
+const flagsOf = (video) => video.cases.flatMap((each) => each.flags);
 const FILTERS = {
   all: () => true,
   teacher: (video) => video.origin !== "annotated",
   annotated: (video) => video.origin !== "teacher",
   heldOut: (video) => video.split in SPLITS,
+  flagged: (video) => video.unfamiliar || flagsOf(video).length,
+  doubtful: (video) => flagsOf(video).includes("doubtful"),
   unfamiliar: (video) => video.unfamiliar,
 };
+// The least comes first. `phase` is the one that the videos are filtered for having, if any.
 const ORDERS = {
   name: () => 0,
   review: (video) => video.place,
-  confidence: (video) => (video.unfamiliar ? -1 : (video.confidence ?? 101)),
-  longest: (video) => -video.duration,
-  shortest: (video) => video.duration,
+  expected: (video) =>
+    video.unfamiliar ? -1 : Math.min(...video.cases.map((each) => each.expected ?? 101)),
+  longest: (video, phase) => Math.min(...lengths(video, phase).map((seconds) => -seconds)),
+  shortest: (video, phase) => Math.min(...lengths(video, phase)),
 };
+
+// Those that count. A video with none comes last in either order.
+function lengths(video, phase) {
+  if (phase === undefined) return [video.duration];
+  const found = video.cases.map((each) => each.phases[phase]).filter(Boolean);
+  return found.filter(([, exclusion]) => !exclusion).map(([seconds]) => seconds);
+}
 
 const [controls, list, more, shown] = ["controls", "list", "more", "shown"].map((id) =>
   document.getElementById(id),
@@ -41,15 +58,40 @@ function segmentTable(video) {
   );
 }
 
+function expectation({ expected }) {
+  return expected !== null && `${expected > 99 && expected < 100 ? ">99" : Math.round(expected)}% expected`;
+}
+
 function trackRow(video, track, index) {
-  const [score, meaning] = index ? [track.accuracy, "right"] : [video.confidence, "confident"];
+  const measured = track.accuracy !== null && `${Math.round(track.accuracy)}% measured`;
   return element(
     "div",
     "track",
     element("span", "", track.title),
     trackRibbon(video, track, index ? {} : video),
-    element("span", "", score !== null && `${Math.round(score)}% ${meaning}`),
+    element("span", "", index ? measured : video.cases.length === 1 && expectation(video.cases[0])),
   );
+}
+
+// What there is to say about one of a video's operations, if anything.
+function operationLine(operation, index, all) {
+  const [start, end] = operation.span;
+  const [seconds, exclusion] = operation.phases[wantedPhase()] ?? [];
+  const words = [
+    all.length > 1 && `Operation ${index + 1} of ${all.length}, ${clock(start)} to ${clock(end)}`,
+    all.length > 1 && expectation(operation),
+    seconds !== undefined &&
+      `${data.phases[wantedPhase()]}: ${clock(seconds)}${exclusion && ` (${exclusion}, so not counted)`}`,
+  ].filter(Boolean);
+  const tags = operation.flags
+    .filter((flag) => flag in FLAGS)
+    .map((flag) => element("span", "tag alert", FLAGS[flag]));
+  return (words.length || tags.length) && element("p", "operation", ...tags, words.join(" · "));
+}
+
+function wantedPhase() {
+  const [word, number] = controls.elements.phase.value.split(" ");
+  return word === "with" ? Number(number) : undefined;
 }
 
 function videoRow(video) {
@@ -68,7 +110,10 @@ function videoRow(video) {
       "div",
       "",
       video.unfamiliar && element("p", "warning", `Unfamiliar: ${video.unfamiliar}`),
+      !video.cases.length && element("p", "operation", "No operation was found in it."),
+      ...video.cases.map(operationLine),
       ...video.tracks.map((track, index) => trackRow(video, track, index)),
+      element("div", "track", timeAxis(video.duration)),
     ),
   );
   toggle.setAttribute("aria-expanded", false);
@@ -93,6 +138,18 @@ function showUpTo(count) {
 function show(videos) {
   chosen = videos;
   shown.value = `${chosen.length.toLocaleString("en")} of ${data.videos.length.toLocaleString("en")}`;
+  const { search, show: filter, phase, sort } = controls.elements;
+  const what = data.phases[wantedPhase()] ?? "recording";
+  sort.querySelector("[value=longest]").text = `Longest ${what}`;
+  sort.querySelector("[value=shortest]").text = `Shortest ${what}`;
+  document.getElementById("chosen").textContent = [
+    filter.selectedOptions[0].text,
+    search.value.trim() && `Name contains “${search.value.trim()}”`,
+    phase.value && phase.selectedOptions[0].text,
+    `Sorted by: ${sort.selectedOptions[0].text}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
   hideTip();
   list.replaceChildren();
   showUpTo(PAGE);
@@ -100,16 +157,19 @@ function show(videos) {
 
 function applyControls() {
   const { search, show: filter, phase, sort } = controls.elements;
-  const plain = (text) => text.normalize().toLowerCase();
+  const plain = (text) => text.normalize().toLowerCase().replaceAll("\\", "/");
   const [word, number] = phase.value.split(" ");
   const hasPhase = (video) => video.tracks[0].segments.some((each) => each[2] === Number(number));
-  const key = ORDERS[sort.value];
+  const wanted = plain(search.value.trim());
+  // A file's folders match only if some are typed, since all lie in data/videos.
+  const files = (video) => video.files.map((path) => (wanted.includes("/") ? path : path.split("/").at(-1)));
+  const key = (video) => ORDERS[sort.value](video, wantedPhase());
   show(
     data.videos
       .filter(FILTERS[filter.value])
-      .filter((video) => plain(video.name).includes(plain(search.value.trim())))
+      .filter((video) => [video.name, ...files(video)].some((each) => plain(each).includes(wanted)))
       .filter((video) => !word || hasPhase(video) === (word === "with"))
-      .sort((a, b) => key(a) - key(b)),
+      .sort((a, b) => key(a) - key(b) || 0),
   );
 }
 
@@ -129,16 +189,23 @@ for (const link of document.querySelectorAll("[data-video]")) {
     list.querySelector("button").click();
   };
 }
+for (const link of document.querySelectorAll("[data-longest]")) {
+  link.onclick = () => {
+    controls.reset();
+    controls.elements.phase.value = `with ${link.dataset.longest}`;
+    controls.elements.sort.value = "longest";
+    applyControls();
+  };
+}
 
-// Paper gets every video that the controls let through, and the settings.
+// Paper gets every video that the controls let through, and all that is folded away.
 addEventListener("beforeprint", () => {
-  const settings = document.querySelector("#settings details");
-  const [count, open] = [list.children.length, settings.open];
+  const [count, folded] = [list.children.length, document.querySelectorAll("details:not([open])")];
   showUpTo(chosen.length);
-  settings.open = true;
+  for (const each of folded) each.open = true;
   onafterprint = () => {
     showUpTo(count);
-    settings.open = open;
+    for (const each of folded) each.open = false;
   };
 });
 
