@@ -67,6 +67,20 @@ stages:
       - outputs/labels: {persist: true}
       - outputs/unfamiliar.csv: {cache: false, persist: true}
 
+  cases:
+    cmd: python -m flows.stage stages/cases.py
+    deps:
+      - work/code/cases
+      - work/scan/columns.json
+      - work/labelled
+      - outputs/problems.csv
+    params: [phases]
+    outs:
+      - outputs/cases.csv: {cache: false, persist: true}
+      - outputs/cases.parquet: {cache: false, persist: true}
+      - outputs/segments.csv: {cache: false, persist: true}
+      - outputs/segments.parquet: {cache: false, persist: true}
+
   student:
     cmd: python -m flows.stage stages/student.py
     deps:
@@ -130,12 +144,12 @@ stages:
       - work/student
       - work/refine
       - work/evaluate
+      - work/scan/columns.json
+      - outputs/cases.csv
       - outputs/problems.csv
     params: [phases, seed, video, labels, sample, pretrain, teacher, student, arst]
     outs:
       - outputs/report.html: {cache: false, persist: true}
-      - outputs/segments.csv: {cache: false, persist: true}
-      - outputs/segments.parquet: {cache: false, persist: true}
 
 plots:
   - outputs/plots

@@ -24,7 +24,7 @@ from surgphase.admin.recovery import recover
 from surgphase.config.params import read_params
 from surgphase.errors import UserError
 
-LABELLING_STAGE = "pseudo_label"
+LABELLING_STAGE = "cases"
 STUDY = ("-c", "from surgphase.cli.main import main; main()", "study")
 
 _BUSY = re.compile(r"ERROR: failed to reproduce .* is busy, it is being blocked by:")
@@ -48,7 +48,7 @@ def pipeline(stages: list[str] | None = None, settled_only: bool = True) -> Stat
 
 @flow
 def intake() -> State[Any]:
-    """Label the videos that have arrived whole, with `dvc repro pseudo_label`."""
+    """Label the videos that have arrived whole, with `dvc repro cases`."""
     try:
         with _turn():
             state = _repro([LABELLING_STAGE], settled_only=True)

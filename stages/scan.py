@@ -37,6 +37,7 @@ def main() -> None:
         pool = {e.name: e.operation.duration for e in entries if e.operation.split == "train"}
         first = annotate_first(pool, params.seed) if pool else []
     FOUND.write(entries)
+    manifests.COLUMNS.write({each.name: found.columns.get(each.name, {}) for each in entries})
     manifests.RETRIES.write(retries(entries, params.video))
     manifests.ANNOTATED.write(Annotated(annotated, found.blocking, first))
     manifests.SCAN_PROBLEMS.write([*found.blocking, *found.problems, *copies])

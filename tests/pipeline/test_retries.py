@@ -19,7 +19,7 @@ def test_videos_that_are_being_copied_again_count_as_they_were(
     for video in (annotated, held_out):
         video.write_bytes(video.read_bytes()[:1000])
 
-    assert repro(workspace_copy) == ["report"]  # For its list of problems
+    assert repro(workspace_copy) == ["cases", "report"]  # For its list of problems
     assert len(list(workspace_copy.glob("outputs/labels/*.csv"))) == 4
     problems = (workspace_copy / "outputs/problems.csv").read_text()
     assert problems.count("still being copied") == 2

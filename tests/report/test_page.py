@@ -12,7 +12,7 @@ from scipy.stats import ttest_rel
 from surgphase.core import workspace
 from surgphase.evaluation.metrics import evaluate
 from surgphase.pipeline.manifests import ALONE
-from surgphase.report.charts import Axis, benefit, durations
+from surgphase.report.charts import Axis, benefit
 from surgphase.report.findings import read_study
 from surgphase.report.page import SETTINGS, page
 
@@ -102,16 +102,6 @@ def test_next_steps_name_the_doubtful_the_unfamiliar_and_the_unseen():
     steps = says(findings([*POOL, odd], PHASES), "next")
     assert re.search("unfamiliar video .* bars It is blank.* shows this phase .* 3 Close", steps)
     assert re.search(r"Review this video first new .* docs/review\.md", steps)
-
-
-def test_durations_add_up_a_phases_stretches_and_leave_out_unfamiliar_videos():
-    twice = timeline((10, "Open"), (20, "Cut"), (50, "Open"), source="teacher")
-    odd = labelled("odd", timeline((900, "Close"), source="teacher"), unfamiliar="it is blank")
-    found = durations([*POOL, labelled("twice", twice), odd])
-    assert {k: (v.videos, v.quantiles[1:4], v.annotated) for k, v in found.items()} == {
-        "Open": (2, [42.5, 45, 47.5], 50),
-        "Cut": (3, [30, 50, 75], 50),
-    }
 
 
 @pytest.mark.parametrize("values", [[], [0], [1e-7], [0.3], [-2, 13], [-1], [100], [1265]])

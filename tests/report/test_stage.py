@@ -17,7 +17,7 @@ from surgphase.core.tables import read_rows
 from surgphase.core.timeline import Timeline
 from surgphase.pipeline.journal import read_curves
 from surgphase.pipeline.manifests import COMPLETED, HELD_OUT, MINISET
-from surgphase.report.segments import write_segments
+from surgphase.report.tables import write_segments
 
 
 def stage(root, name):
@@ -40,7 +40,7 @@ def test_names_are_exact_in_parquet_and_no_formula_in_csv(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     names = sorted([*HOSTILE, "007"])
     write_segments([labelled(n, timeline((5, "-Cut")), unfamiliar=n.strip("07")) for n in names])
-    table = pd.read_parquet(workspace.SEGMENTS_PARQUET)
+    table = pd.read_parquet("outputs/segments.parquet")
     assert table["video"].tolist() == names
     assert table["unfamiliar"].tolist() == [name != "007" for name in names]
     cells = pd.read_csv(workspace.SEGMENTS, dtype=str).to_numpy().ravel()
@@ -51,7 +51,7 @@ def test_names_are_exact_in_parquet_and_no_formula_in_csv(tmp_path, monkeypatch)
 def test_it_follows_problems_studies_and_edits_and_stays_out_of_dvcs_cache(workspace_copy):
     root, outputs = workspace_copy, workspace_copy / "outputs"
     (root / "data/videos/broken.mp4").write_text("not a video")
-    assert repro(root) == ["report"]
+    assert repro(root) == ["cases", "report"]
     assert "data/videos/broken.mp4" in (outputs / "report.html").read_text()
 
     (outputs / "study").mkdir()
@@ -66,7 +66,7 @@ def test_it_follows_problems_studies_and_edits_and_stays_out_of_dvcs_cache(works
 
     table = (outputs / "segments.csv").read_text()
     (outputs / "segments.csv").write_text("my notes")
-    imports = run(root, sys.executable, "-X", "importtime", "stages/report.py").stderr
+    imports = run(root, sys.executable, "-X", "importtime", "stages/cases.py").stderr
     modules = {line.split("|")[-1].strip() for line in imports.splitlines()}
     assert "jinja2" in modules and "torch" not in modules
     assert (outputs / "segments.csv").read_text() == table
@@ -118,4 +118,4 @@ def test_without_held_out_videos_no_output_is_empty_for_dvc_to_warn_of(workspace
         stage(workspace_copy, name)
     for folder in (workspace.PREDICTIONS, workspace.SCORES, workspace.PLOTS):
         assert [path.stem for path in folder.iterdir()] == ["none"]
-    assert "comes from cross-validation" in workspace.REPORT.read_text()
+    assert "Teacher, cross-validated" in workspace.REPORT.read_text()

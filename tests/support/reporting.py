@@ -43,17 +43,27 @@ def random_timeline(rng, phases, duration, segments, source):
     )
 
 
-def labelled(name, labels, split="train", unfamiliar="", doubts=None, flags=(), expected=None, **more):
+def labelled(
+    name, labels, split="train", unfamiliar="", doubts=None, flags=(), expected=None, **more
+):
     """With one operation from its first label to its last, unless `cases` says otherwise."""
     end = labels.segments[-1].end if labels.segments else 0
     flags += ("unfamiliar",) * bool(unfamiliar)
-    more.setdefault("cases", tuple(Case(s.start, end, expected, flags) for s in labels.segments[:1]))
+    more.setdefault(
+        "cases", tuple(Case(s.start, end, expected, flags) for s in labels.segments[:1])
+    )
     own = tuple(each for each in labels.segments if each.source != "teacher")
     operation = Operation(name, more.pop("duration", end), split, Timeline(own) if own else None)
     if doubts is None:
         guessed = [each for each in labels.segments if each.source == "teacher"]
         doubts = [Doubt(s.start, s.end, 1 - s.confidence, "another phase fits") for s in guessed]
-    return Labelled(Entry(name, (Path(f"data/videos/{name}.mp4"),), operation), labels, doubts, unfamiliar, **more)
+    return Labelled(
+        Entry(name, (Path(f"data/videos/{name}.mp4"),), operation),
+        labels,
+        doubts,
+        unfamiliar,
+        **more,
+    )
 
 
 def findings(videos, phases, predicted=None, **changes):

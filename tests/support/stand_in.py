@@ -21,7 +21,7 @@ MARKUP = "![x](x.png) <b>*Doe*</b> [red]|%s"
 UPSTREAM = {
     "scan": set(),
     "learn": {"scan"},
-    "pseudo_label": {"scan", "learn"},
+    "cases": {"scan", "learn"},
     "judge": {"scan", "learn"},
 }
 
@@ -36,10 +36,10 @@ stages:
     deps: [work/code]
     params: [seed]
     outs: [work/learn]
-  pseudo_label:
-    cmd: python -m flows.stage stages/step.py pseudo_label
+  cases:
+    cmd: python -m flows.stage stages/step.py cases
     deps: [work/code, work/scan, work/learn]
-    outs: [work/pseudo_label: {cache: false}]
+    outs: [work/cases: {cache: false}]
   judge:
     cmd: python -m flows.stage stages/step.py judge
     deps: [work/code, work/learn]
@@ -61,21 +61,21 @@ if Path("fail-" + stage).exists():
     sys.exit("error: it broke")
 Path("outputs").mkdir(exist_ok=True)
 if stage == "scan":
-    from surgphase.archive.settled import only_settled
-    from surgphase.video.discover import find_recordings
+    from surgphase.archive.availability import only_settled
+    from surgphase.video.discovery import find_recordings
 
     found, _ = only_settled(*find_recordings(Path("data/videos")))
     Path("work/code").write_text("1")
     Path("work/scan").write_text(json.dumps({{r.name: r.parts[0].stat().st_size for r in found}}))
     Path("outputs/problems.csv").write_text("file,problem\\n" + {MARKUP!r} + ",it is odd\\n")
 elif stage == "learn":
-    from surgphase.progress import progress
+    from surgphase.core.progress import progress
 
     Path("work/learn").write_text(str(sum(progress(range(5), "Learning *hard*"))))
-elif stage == "pseudo_label":
+elif stage == "cases":
     with open("labelled", "a") as labelled:
         print(Path("work/scan").read_text(), file=labelled)
-    Path("work/pseudo_label").write_text("1")
+    Path("work/cases").write_text("1")
 else:
     Path("outputs/metrics.json").write_text('{{"teacher": {{"f1": 61.5}}, "note": "none"}}')
 """

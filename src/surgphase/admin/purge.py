@@ -21,6 +21,7 @@ from surgphase.core import workspace
 from surgphase.core.files import remove_all_but
 from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import UserError
+from surgphase.pipeline.manifests import COLUMNS
 from surgphase.pipeline.publishing import withdraw, withdraw_file
 from surgphase.review import folder as review
 from surgphase.video.discovery import find_recordings
@@ -114,18 +115,21 @@ def _purge_outputs(deleted: Deleted) -> None:
 
 
 def _purge_report(deleted: Deleted) -> None:
-    """Each of its files that holds one of them. The next full run writes it again."""
+    """Each of its files that holds one of them. The next run writes it again."""
     if workspace.REPORT.exists():
         page = workspace.REPORT.read_bytes()
-        names = (htmlsafe_json_dumps(name, ensure_ascii=False) for name in deleted.names)
-        if any(f'"name":{name}'.encode() in page for name in names):
+        quoted = (htmlsafe_json_dumps(name, ensure_ascii=False) for name in deleted.names)
+        if any(f'"name":{name}'.encode() in page for name in quoted):
             workspace.REPORT.unlink()
-    if _lists(workspace.SEGMENTS, deleted):
-        withdraw_file(workspace.SEGMENTS)
-    with suppress(FileNotFoundError, pa.ArrowInvalid):
-        table = pq.read_table(workspace.SEGMENTS_PARQUET, columns=["video"])
-        if deleted.names.intersection(table["video"].to_pylist()):
-            workspace.SEGMENTS_PARQUET.unlink()
+    for table in (workspace.SEGMENTS, workspace.CASES):
+        if _lists(table, deleted):
+            withdraw_file(table)
+        with suppress(FileNotFoundError, pa.ArrowInvalid):
+            names = pq.read_table(twin := table.with_suffix(".parquet"), columns=["video"])["video"]
+            if deleted.names.intersection(names.to_pylist()):
+                twin.unlink()
+    if COLUMNS.path.exists():
+        COLUMNS.write({k: v for k, v in COLUMNS.read().items() if k not in deleted.names})
 
 
 def _lists(table: Path, deleted: Deleted) -> bool:

@@ -33,6 +33,7 @@ class Inventory:
     videos: list[Video]  # Sorted by name.
     blocking: list[Problem]  # Nothing may be trained until these are mended.
     problems: list[Problem]  # Inputs that were set aside while the rest goes on.
+    columns: dict[str, dict[str, str]]  # The user's own in `data/videos.csv`, by name
 
 
 def inspect_data(params: Params) -> Inventory:
@@ -77,6 +78,7 @@ def inspect_data(params: Params) -> Inventory:
         videos,
         sorted({*blocking, *operations.blocking, *annotations.blocking, *conflicts}),
         sorted({*problems, *operations.problems, *annotations.problems, *broken, *copies}),
+        operations.columns,
     )
 
 

@@ -1,10 +1,11 @@
-"""Reading `data/videos.csv`, which gives videos a split and joins them into operations."""
+"""Reading `data/videos.csv`, which gives videos a split, an operation and the user's own facts."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from surgphase.core import workspace
-from surgphase.core.tables import FileError, Row, find_header, fold, read_rows
+from surgphase.core.tables import FileError, Row, Table, find_header, fold, read_rows
 from surgphase.errors import Problem
 
 Split = Literal["train", "val", "test"]
@@ -22,6 +23,7 @@ SPLITS: dict[str, Split] = {
 HELD_OUT = ("val", "test")
 COLUMNS = ("video", "split", "operation")
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".numbers"}
+_MEANS_A_SPLIT = re.compile(r"\w*splits?|(test|val|validation|h[eo]ldout)(set|video)?")
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class ListingRow:
     video: str
     split: Split | None
     operation: str
+    own: tuple[tuple[str, str], ...] = ()  # The title and text of each of the user's own columns
 
     @property
     def held_out(self) -> bool:
@@ -47,12 +50,22 @@ def read_listing() -> tuple[list[ListingRow], list[Problem]]:
         rows = read_rows(workspace.LISTING)
     except FileError as error:
         return [], [_problem(error.reason)]
-    table = find_header(rows, "video", "split") or find_header(rows, "video", "operation")
-    if table is None:
-        return [], [_problem("it needs a header with `video`, and `split` or `operation` or both.")]
+    table = (
+        find_header(rows, "video", "split")
+        or find_header(rows, "video", "operation")
+        or find_header(rows, "video")
+    )
+    if table is None or sum(map(bool, table.header.cells)) < 2:
+        text = "it needs a header with `video`, and `split`, `operation` or columns of your own."
+        return [], [_problem(text)]
     titles = [fold(cell) for cell in table.header.cells]
     if twice := [name for name in COLUMNS if titles.count(name) > 1]:
         return [], [_problem(f"it has two columns called `{twice[0]}`. Remove one.")]
+    own = _own_columns(table)
+    meant = [title for title in own if _MEANS_A_SPLIT.fullmatch(fold(title).removeprefix("is"))]
+    if meant and "split" not in titles:
+        text = f"`{meant[0]}` holds no video out. Add a column `split`, with train, val or test."
+        return [], [_problem(text)]
 
     columns = [table.column(name) for name in COLUMNS]
     entries, mistakes = [], []
@@ -60,7 +73,8 @@ def read_listing() -> tuple[list[ListingRow], list[Problem]]:
         if row.cells == table.header.cells:  # Lists that were pasted together.
             continue
         video, split, operation = map(row.cell, columns)
-        entry = ListingRow(row.line, video, SPLITS.get(fold(split)), operation)
+        texts = tuple((title, row.cell(column)) for title, column in own.items())
+        entry = ListingRow(row.line, video, SPLITS.get(fold(split)), operation, texts)
         if split and not entry.split:
             mistakes.append(entry.problem(f"the split {split!r} is not train, val or test."))
         elif not split and _hints_at_holding_out(row, video):
@@ -72,6 +86,18 @@ def read_listing() -> tuple[list[ListingRow], list[Problem]]:
     if not entries and not mistakes:  # Its rows may have been lost, and with them what is held out.
         mistakes.append(_problem("it lists no video. Add some, or delete it to train on all."))
     return entries, mistakes
+
+
+def _own_columns(table: Table) -> dict[str, int]:
+    """Their positions by title. One whose title is missing or taken is told by its number."""
+    own: dict[str, int] = {}
+    for column in range(max(len(row.cells) for row in (table.header, *table.rows))):
+        title = table.header.cell(column)
+        if fold(title) not in COLUMNS and (title or any(row.cell(column) for row in table.rows)):
+            own[title if title and title not in own else f"{title or 'column'} {column + 1}"] = (
+                column
+            )
+    return own
 
 
 def _hints_at_holding_out(row: Row, video: str) -> bool:

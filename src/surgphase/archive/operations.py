@@ -52,6 +52,7 @@ FOUND = Manifest(WORK / "scan" / "videos.json", list[Entry])
 class Operations:
     recordings: list[Recording] = field(default_factory=list)
     splits: dict[str, Split] = field(default_factory=dict)  # Only those that a row states.
+    columns: dict[str, dict[str, str]] = field(default_factory=dict)  # The user's own, by name
     incomplete: set[str] = field(default_factory=set)  # A listed part is not in the archive.
     blocking: list[Problem] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -78,7 +79,9 @@ def assemble(files: Sequence[Recording], entries: Sequence[ListingRow]) -> Opera
             *rows_of_operation[fold_name(name)],
             *(r for part in parts for r in rows_of[part.name]),
         }
-        stated = sorted((row for row in rows if row.split), key=lambda row: row.line)
+        in_order = sorted(rows, key=lambda row: row.line)
+        result.columns[name] = _own_columns(in_order)
+        stated = [row for row in in_order if row.split]
         for row in stated:
             if row.split and result.splits.setdefault(name, row.split) != row.split:
                 text = f"it makes {name} {row.split}, but line {stated[0].line} makes it"
@@ -100,6 +103,14 @@ def assemble(files: Sequence[Recording], entries: Sequence[ListingRow]) -> Opera
         else:
             result.problems.append(entry.problem(f"{text}. Mend the name, or remove the row."))
     return result
+
+
+def _own_columns(rows: Sequence[ListingRow]) -> dict[str, str]:
+    """Where an operation's rows differ, all their texts are kept."""
+    texts = defaultdict(list)
+    for title, text in (each for row in rows for each in row.own):
+        texts[title].append(text)
+    return {title: "; ".join(filter(None, dict.fromkeys(each))) for title, each in texts.items()}
 
 
 def _match(

@@ -33,6 +33,7 @@ class MiniSet:
 
 ANNOTATED = Manifest(WORK / "scan" / "annotated.json", Annotated)
 SCAN_PROBLEMS = Manifest(WORK / "scan" / "problems.json", list[Problem])
+COLUMNS = Manifest(WORK / "scan" / "columns.json", dict[str, dict[str, str]])  # By name and title
 RETRIES = Manifest(WORK / "scan" / "retries.json", dict[str, str])
 CHOSEN = Manifest(WORK / "sample" / "miniset.json", MiniSet)
 DECODED = Manifest(WORK / "frames" / "videos.json", list[Entry])
@@ -84,6 +85,7 @@ class Labelled:
     unfamiliar: str  # How it is unlike the annotated videos, in plain words; empty if it is not.
     cases: tuple[Case, ...] = ()
     outside: tuple[Stretch, ...] = ()  # Where the camera does not show the operative field
+    unseen: Timeline | None = None  # If it is annotated: by a teacher that never saw that
 
 
 LABELLED = Manifest(WORK / "labelled" / "videos.json", list[Labelled])

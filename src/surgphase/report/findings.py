@@ -17,7 +17,17 @@ from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import Problem
 from surgphase.evaluation.metrics import Scored
 from surgphase.pipeline.journal import read_curves
-from surgphase.pipeline.manifests import (COLUMNS, CROSS_VALIDATED, ESTIMATE, EVALUATED, LABELLED, MINISET, Estimate, Evaluated, Labelled)
+from surgphase.pipeline.manifests import (
+    COLUMNS,
+    CROSS_VALIDATED,
+    ESTIMATE,
+    EVALUATED,
+    LABELLED,
+    MINISET,
+    Estimate,
+    Evaluated,
+    Labelled,
+)
 from surgphase.pipeline.publishing import report_problems
 from surgphase.training.optimiser import Curve
 

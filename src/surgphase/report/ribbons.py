@@ -62,7 +62,9 @@ def ribbons(
                 "expected": (expected := row.case.expected_accuracy) and round(expected, 1),
                 "flags": row.case.flags,
                 # By phase: its seconds, and why they are not counted
-                "phases": {numbers[p]: [round(s), row.exclusion(p)] for p, s in row.seconds.items()},
+                "phases": {
+                    numbers[p]: [round(s), row.exclusion(p)] for p, s in row.seconds.items()
+                },
             }
         )
 
