@@ -33,7 +33,20 @@ def test_what_is_vouched_for_agrees_with_a_frame_by_frame_reading():
         rng.shuffle(marks)
 
         def is_new_edge(k, before=before, after=after):
-            return 0 < k < LENGTH and before[k - 1] == before[k] and after[k - 1] != after[k]
+            """A boundary at a new time, or the one edge by which a segment was stretched."""
+            if not 0 < k < LENGTH or after[k - 1] == after[k]:
+                return False
+            return before[k - 1] == before[k] or any(
+                (old.start, old.end)[side] == (new.start, new.end)[side]
+                and (new.start, new.end)[1 - side] == k != (old.start, old.end)[1 - side]
+                for new in runs(after)
+                for old in runs(before)
+                for side in (0, 1)
+                if old.phase == new.phase
+                and not any(
+                    s.phase == new.phase and (s.start, s.end)[1 - side] == k for s in runs(before)
+                )
+            )
 
         expected = [
             after[k]

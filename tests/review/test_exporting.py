@@ -124,6 +124,22 @@ def test_label_studios_http_client_connects_nowhere(archive):
             server.accept()
 
 
+def test_label_studio_is_given_the_account_that_the_script_prints(archive):
+    """With `start --init` and no name or no password, version 1.23 dies."""
+    exported("op")
+    script = 'echo "$LABEL_STUDIO_USERNAME $LABEL_STUDIO_PASSWORD"'
+    (studio := Path("label-studio")).write_text(f"#!/bin/sh\n{script}\n")
+    studio.chmod(0o700)
+    environment = {"PATH": f"{archive}:{os.environ['PATH']}"}
+    start = ["sh", "review/label-studio/start.sh"]
+    first, second = (subprocess.check_output(start, env=environment, text=True) for _ in "12")
+    said, given = first.splitlines()
+    name, password = given.split()
+    assert said == f"Log in as {name} with the password {password}" and len(password) == 24
+    assert first == second
+    assert Path("review/label-studio/data/password").stat().st_mode & 0o077 == 0
+
+
 def test_purge_names_a_spoilt_list_of_tasks(archive):
     exported("op")
     folder.TASKS.write_text('[{"data"')

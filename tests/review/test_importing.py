@@ -10,6 +10,7 @@ from reviewing import (
     FRAMES,
     ODD,
     annotation_of,
+    as_released,
     command,
     edit_in_elan,
     exported,
@@ -22,6 +23,7 @@ from timed_videos import write_video
 
 from surgphase.archive.inventory import take_inventory
 from surgphase.config.params import read_params
+from surgphase.core.timeline import NO_OPERATION
 from surgphase.errors import UserError
 from surgphase.labels.formats.reviews import TIER
 
@@ -32,8 +34,11 @@ ALL = [(0, 4, "Open"), (4, 9, ODD), (9, END, "Close")]
 MOVED = {"segment-0": (0, 6), "segment-1": (6, 9)}
 EDITS = {
     "a boundary, both sides": ({"edit": MOVED}, [(4, 6, "Open"), (6, 7, ODD)]),
-    "one edge over a neighbour": ({"edit": {"segment-0": (0, 6)}}, [(4, 6, "Open")]),
-    "an edge by a frame": ({"edit": {"segment-1": (3.8, 9)}}, [(3.8, 4.8, ODD)]),
+    "one edge over a neighbour": ({"edit": {"segment-0": (0, 6)}}, [(4, 6, "Open"), (6, 7, ODD)]),
+    "an edge by a frame": (
+        {"edit": {"segment-1": (3.8, 9)}},
+        [(2.8, 3.8, "Open"), (3.8, 4.8, ODD)],
+    ),
     "neighbours that share a frame": (
         {"edit": {"segment-0": (0, 6.2), "segment-1": (6, 9)}},
         [(4, 6, "Open"), (6, 7, ODD)],
@@ -44,17 +49,23 @@ EDITS = {
         {"edit": {"segment-1": (4, 7)}, "draw": [(7, 9, "Open")]},
         [(6, 7, ODD), (7, 9, "Open")],
     ),
-    "a new segment": ({"draw": [(1, 7, ODD)]}, [(1, 7, ODD)]),
+    "a new segment": ({"draw": [(1, 7, ODD)]}, [(0, 1, "Open"), (1, 7, ODD)]),
     "a deleted segment": ({"delete": ["segment-1"]}, []),
     "a deleted segment, covered": (
         {"delete": ["segment-1"], "edit": {"segment-0": (0, 9)}},
-        [(4, 9, "Open")],
+        [(4, 9, "Open"), (9, 10, "Close")],
     ),
     "a checked doubt": ({"edit": {"doubt-0": "[checked]"}}, [(8, 9, ODD), (9, 10, "Close")]),
     "a doubt given a phase": ({"edit": {"doubt-0": "Close"}}, [(8, 10, "Close")]),
     "a moved doubt": ({"edit": {"doubt-0": (1, 2)}}, []),
     "a checked segment": ({"edit": {"segment-1": "[checked]"}}, [(4, 9, ODD)]),
     "a checked stretch": ({"draw": [(1, 3, "[checked]")]}, [(1, 3, "Open")]),
+    "a new phase, then checked": (
+        {"edit": {"segment-1": "Close"}, "tick": ["segment-1"]},
+        [(4, 9, "Close")],
+    ),
+    "a new segment, then checked": ({"draw": [(4, 9, "Close")], "tick": ["x0"]}, [(4, 9, "Close")]),
+    "no operation": ({"edit": {"segment-2": NO_OPERATION}}, [(9, END, NO_OPERATION)]),
     "the whole video": ({"whole": True}, ALL),
 }
 
@@ -88,6 +99,8 @@ def test_json_min_is_read_like_json():
     assert annotation_of(source="reviewed") == [(4, 6, "Open"), (6, 7, ODD)]
     imported(short | {"whole": "I checked the whole video"})
     assert annotation_of(source="reviewed") == [(0, 6, "Open"), (6, 9, ODD), (9, END, "Close")]
+    Path("export.json").write_text(json.dumps([short | {"checked": "[checked]"}]))
+    assert "Export as JSON" in " ".join(command("import", "export.json").stderr.split())
 
 
 def test_elan_files_are_found_and_judged_alike():
@@ -166,7 +179,7 @@ def test_a_boundary_that_is_moved_again_leaves_nothing_of_its_first_place():
     task = new_task()
     imported(submit(task, edit={"segment-0": (0, 8)}))
     imported(submit(task, edit={"segment-0": (0, 5), "segment-1": (5, 9)}), overwrite=True)
-    assert annotation_of(source="reviewed") == [(4, 5, "Open"), (5, 6, ODD)]
+    assert annotation_of(source="reviewed") == [(4, 5, "Open"), (5, 9, ODD)]
 
 
 def test_overwriting_a_stretch_keeps_the_rest_of_another_reviewers_row():
@@ -183,11 +196,88 @@ def test_overwriting_a_stretch_keeps_the_rest_of_another_reviewers_row():
     ]
 
 
-def test_an_edit_that_is_undone_after_its_import_is_pointed_out():
+@pytest.mark.parametrize("to", [4, 2])
+def test_a_boundary_is_moved_back_by_its_own_reviewer_and_by_no_other(to):
     task = new_task()
     imported(submit(task, edit={"segment-0": (0, 8)}))
-    assert "other phases from 0:04 to 0:08" in imported(submit(task)).notes[-1]
-    assert annotation_of(source="reviewed") == [(4, 8, "Open")]
+    first = [(4, 8, "Open"), (8, 9, ODD)]
+    untouched = imported(submit(task, user=2), overwrite=True)
+    assert "other phases from 0:04 to 0:08" in untouched.notes[-1]
+    assert annotation_of(source="reviewed") == first
+
+    back = submit(task, edit={"segment-0": (0, to), "segment-1": (to, 9)})
+    assert "--overwrite" in imported(back).faults[0]
+    assert (8, 9, ODD) in annotation_of(source="reviewed")
+    assert not imported(back, overwrite=True).faults
+    assert annotation_of(source="reviewed") == [(to - 1, to, "Open"), (to, 9, ODD)]
+    assert imported(back, overwrite=True).file is None
+
+
+def test_a_boundary_of_the_first_round_is_moved_back_in_the_second():
+    first = submit(new_task(), edit={"segment-0": (0, 6)})
+    imported(first)
+    pretend_run()
+    second = submit(new_task(), edit={"segment-2": (4, 7)})  # The sample after the boundary
+    assert not imported(first, second, overwrite=True).faults
+    assert annotation_of(source="reviewed") == [(3, 4, "Open"), (4, 7, ODD)]
+    assert imported(first, second, overwrite=True).file is None
+
+
+def test_tasks_that_did_not_come_back_are_named_with_their_round():
+    for number, name in enumerate("ab", 1):
+        write_video(Path(f"data/videos/{name}.mp4"), FRAMES, rate=FRAME_RATE, first=number)
+    pretend_run()
+
+    def missing(*tasks):
+        Path("export.json").write_text(json.dumps(tasks))
+        lines = command("import", "export.json").stdout.partition("not submitted")[2].splitlines()
+        return [line.strip().partition(" of 2")[0] for line in lines if "round" in line]
+
+    first, a, b, again = (new_task(name) for name in ("op", "a", "b", "op"))
+    assert [task["data"]["round"][:7] for task in (first, again)] == ["round 1", "round 4"]
+    assert missing(submit(first, whole=True), submit(a)) == ["b, round 3", "op, round 4"]
+    assert missing(submit(b)) == ["op, round 4"]
+    assert missing(submit(again)) == []
+
+
+def test_the_label_that_confirmed_in_the_released_version():
+    task = as_released(new_task())
+    outcome = imported(submit(task, edit={"segment-1": "[checked]", "doubt-0": "[checked]"}))
+    assert not outcome.faults and "From 0:04 to 0:09" in outcome.notes[0]
+    assert annotation_of(source="reviewed") == [(4, 9, ODD), (9, 10, "Close")]
+    FILE.unlink()
+
+    # A new task in the old project: which phase the segment had is a guess.
+    stale = submit(task, edit={"segment-1": "[checked]"}) | {"data": new_task()["data"]}
+    Path("export.json").write_text(json.dumps([stale]))
+    result = command("import", "export.json")
+    assert result.exit_code == 1 and "config.xml" in result.stderr and not FILE.exists()
+
+
+def test_a_checked_stretch_with_no_phase_is_named():
+    Path("data/videos.csv").write_text("video,split\nop,test\n")
+    outcome = imported(submit(as_released(new_task()), draw=[(0, 4, "Open"), (4, 9, "[checked]")]))
+    assert "no phase from 0:04 to 0:09" in outcome.faults[0]
+    assert annotation_of() == [(0, 4, "Open", "manual")]
+
+
+def test_the_teachers_gaps_are_moved_and_confirmed_like_its_phases():
+    pretend_run([(3, 9, "Open")])
+    task = new_task()
+    imported(submit(task, edit={"segment-0": (0, 5)}))
+    assert annotation_of(source="reviewed") == [(3, 5, NO_OPERATION), (5, 6, "Open")]
+    imported(submit(task, edit={"segment-0": (0, 5)}, whole=True))
+    whole = [(0, 5, NO_OPERATION), (5, 9, "Open"), (9, END, NO_OPERATION)]
+    assert annotation_of(source="reviewed") == whole
+    assert json.loads(command("next", "--json").stdout) == []
+
+
+def test_a_video_in_which_the_teacher_found_no_operation_is_listed_and_can_be_annotated():
+    pretend_run([])
+    assert [each["action"] for each in json.loads(command("next", "--json").stdout)] == ["look"]
+    assert "no labels yet" not in command("next").stdout
+    imported(submit(new_task(), draw=[(0, 4, NO_OPERATION), (4, 9, "Open")]))
+    assert annotation_of(source="manual") == [(0, 4, NO_OPERATION), (4, 9, "Open")]
 
 
 @pytest.mark.parametrize("to", [1, 2.8, 6])
@@ -215,7 +305,7 @@ def test_an_annotation_in_another_format_gains_stretches_and_is_never_rewritten(
     assert "--overwrite" in imported(relabelled).faults[0]
     assert annotation_of(name, "manual") == [(1.1, 2.5, "Close")]
     imported(relabelled, overwrite=True)
-    assert annotation_of(name, "reviewed")[:3] == [(0, 1.1, "Open"), (1.1, 2.6, ODD), around[2]]
+    assert annotation_of(name, "reviewed")[:3] == [(0, 1.2, "Open"), (1.2, 2.6, ODD), around[2]]
     assert own.read_text() == text
 
 
@@ -248,10 +338,10 @@ def test_annotators_add_up_and_what_they_dispute_is_left_out():
     task = submit(task, edit={"segment-0": "Close"}, user=3, was_cancelled=True)
     (fault,) = imported(task).faults
     assert "0:06 to 0:07" in fault and "annotator 2" in fault
-    assert annotation_of(source="reviewed") == [(4, 6, "Open"), (7, 8, "Open"), ALL[2]]
+    assert annotation_of(source="reviewed") == [(4, 6, "Open"), (7, 8, "Open"), (8, 9, ODD), ALL[2]]
     FILE.unlink()
     assert not imported(task, annotator="1").faults
-    assert annotation_of(source="reviewed") == [(4, 8, "Open")]
+    assert annotation_of(source="reviewed") == [(4, 8, "Open"), (8, 9, ODD)]
     FILE.unlink()
     task["annotations"][1]["ground_truth"] = True
     assert not imported(task).faults

@@ -12,10 +12,11 @@ from surgphase.archive.inventory import take_inventory
 from surgphase.archive.operations import Entry, Operation
 from surgphase.cli.main import app
 from surgphase.config.params import read_params
-from surgphase.core.timeline import Segment, Timeline
+from surgphase.core.timeline import Segment, Timeline, joined
 from surgphase.pipeline.manifests import LABELLED, Doubt, Labelled
 from surgphase.review import folder
 from surgphase.review.exporting import export
+from surgphase.review.handout import CHECKED, DOUBT
 from surgphase.review.importing import import_reviews
 from surgphase.review.label_studio import WHOLE
 
@@ -70,20 +71,37 @@ def new_task(name="op"):
     return task
 
 
-def submit(task, *, edit=(), draw=(), delete=(), whole=False, user=1, **fields):
+def as_released(task):
+    """As version 0.1 exported it, to a project in which `[checked]` is a label."""
+    data = {key: value for key, value in task["data"].items() if key != "round"}
+    stamp = json.loads(data["surgphase"])
+    del stamp["round"], stamp["shown"]["idle"]
+    return task | {"data": data | {"surgphase": json.dumps(stamp)}}
+
+
+def submit(task, *, edit=(), draw=(), delete=(), tick=(), whole=False, user=1, **fields):
     """The task with one more annotation. `edit` maps regions' ids to a label or to seconds."""
     task, edit = deepcopy(task), dict(edit)
     regions = [deepcopy(r) for each in task["predictions"] for r in each["result"]]
     regions = [each | {"origin": "prediction"} for each in regions if each["id"] not in delete]
     for region in regions:
-        if isinstance(change := edit.pop(region["id"], None), str):
+        if (change := edit.pop(region["id"], None)) == CHECKED and "round" in task["data"]:
+            tick = [*tick, region["id"]]
+        elif isinstance(change, str):
             region["value"]["timelinelabels"] = [change]
         elif change:
             region["value"]["ranges"] = _ranges(*change)
     assert not edit
     for number, (start, end, label) in enumerate(draw):
+        if label == CHECKED and "round" in task["data"]:
+            label, tick = DOUBT, [*tick, f"x{number}"]
         value = {"ranges": _ranges(start, end), "timelinelabels": [label]}
         regions.append({"id": f"x{number}", "origin": "manual", "value": value})
+    regions += [
+        each | {"from_name": "checked", "value": {"ranges": ranges, "choices": [CHECKED]}}
+        for each in regions
+        if each["id"] in tick and (ranges := each["value"]["ranges"])
+    ]
     if whole:
         regions.append({"id": "w", "from_name": "whole", "value": {"choices": [WHOLE]}})
     task.setdefault("annotations", []).append({"result": regions, "completed_by": user} | fields)
@@ -127,7 +145,7 @@ def annotation_of(name="op", source=None):
     found, _ = take_inventory(read_params())
     assert not found.blocking and not found.problems
     (video,) = (each for each in found.videos if each.name == name)
-    segments = video.timeline.segments if video.timeline else ()
+    segments = joined(video.timeline.stated).stated if video.timeline else ()
     return [
         (s.start, END if abs(s.end - END) < 1e-5 else s.end, s.phase, s.source)[
             : 3 if source else 4

@@ -32,7 +32,7 @@ def next_videos(count: Count = 5, as_json: Json = False) -> None:
     from surgphase.review.candidates import current, sound_inventory, suggestions
 
     params = read_params()
-    labelled = current(*sound_inventory(params), params)
+    labelled = current(*sound_inventory(params), params, gaps=True)
     ranked = suggestions(labelled, params.seed)
     worthwhile = [each for each in ranked if each.action != "look"]
     unfamiliar = [each for each in ranked if each.action == "look"]
@@ -51,7 +51,7 @@ def next_videos(count: Count = 5, as_json: Json = False) -> None:
     if unfamiliar[count:]:
         say(f"And {len(unfamiliar) - count} more unfamiliar videos.")
     first_round = worthwhile and not LABELLED.path.exists()
-    if not first_round and any(not each.timeline.segments for each in labelled):
+    if not first_round and any(not each.timeline.stated for each in labelled):
         say(f"Some videos have no labels yet. Run `dvc repro`, or see {workspace.PROBLEMS}.")
     elif not ranked:
         say("Nothing is left to review.")
@@ -65,6 +65,9 @@ def export_videos(
         list[str] | None, typer.Argument(help="Names. Without any, those that `next` ranks first.")
     ] = None,
     count: Count = 5,
+    blur: Annotated[
+        bool, typer.Option(help="Blur views from outside the body, which can show faces.")
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Write a Label Studio project, ELAN files and WebVTT to review/."""
@@ -72,10 +75,11 @@ def export_videos(
     from surgphase.review import folder
     from surgphase.review.exporting import export
 
-    result = export(read_params(), videos or [], count)
+    result = export(read_params(), videos or [], count, blur=blur)
     if as_json:
         print(json.dumps(asdict(result), indent=2, default=str))
     elif result.videos:
+        say(f"Round {result.round}")
         for each in result.videos:
             task = "correct the labels" if each.guesses else "annotate from scratch"
             kept = ", beside an ELAN file that was edited" * (each.elan.stem != each.copy.stem)
@@ -85,7 +89,8 @@ def export_videos(
             "In ELAN: correct a file above, save it, and run `surgphase review import`.",
             "",
             "In Label Studio, installed on its own (`pipx install label-studio`):",
-            f"  1. Run `sh {folder.START}`, log in, and open `surgphase`.",
+            f"  1. Run `sh {folder.START}`, log in as it says, and open",
+            "     `surgphase`.",
             "  2. The first time, in Settings > Cloud Storage, add a Local Files source.",
             "     Save it without syncing. Its path is",
             f"     {folder.VIDEOS.resolve()}",
@@ -134,6 +139,9 @@ def import_files(
             lines = [line for text in (*stored, *video.notes) for line in wrapped(text, INDENT)]
             if lines:
                 say(video.name, *lines)
+        if result.missing:
+            say("Exported, but not submitted or saved in these files:")
+            say(*(f"{INDENT}{each}" for each in result.missing))
         if any(video.file for video in result.videos):
             say("Run `dvc repro` to take in these labels.")
     _end([] if as_json else faults, failed=bool(faults))

@@ -10,7 +10,7 @@ from surgphase.archive.minisets import annotate_first
 from surgphase.archive.operations import Entry, Operation, Video
 from surgphase.config.params import Params
 from surgphase.core import workspace
-from surgphase.core.timeline import Segment, Timeline
+from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
 from surgphase.errors import UserError
 from surgphase.labels.matching import Videos
 from surgphase.pipeline.manifests import LABELLED, Doubt, Labelled
@@ -31,8 +31,14 @@ def sound_inventory(params: Params) -> tuple[list[Video], dict[str, str]]:
     return found.videos, ids
 
 
-def current(videos: Sequence[Video], ids: Mapping[str, str], params: Params) -> list[Labelled]:
-    """Names, splits and annotations may have changed since the run. Today's count."""
+def current(
+    videos: Sequence[Video], ids: Mapping[str, str], params: Params, *, gaps: bool = False
+) -> list[Labelled]:
+    """Names, splits and annotations may have changed since the run. Today's count.
+
+    With `gaps`, time that the teacher left without a phase is its guess of `NO_OPERATION`, which a
+    reviewer can move or confirm like any other.
+    """
     try:
         last = {each.entry.operation.id: each for each in LABELLED.read()}
     except (FileNotFoundError, ValidationError):
@@ -45,14 +51,17 @@ def current(videos: Sequence[Video], ids: Mapping[str, str], params: Params) -> 
             video.timeline or Timeline(),
         )
         run = last.get(operation.id, Labelled(entry, Timeline(), [], ""))
-        guesses = [
+        labels = run.timeline
+        if gaps and operation.id in last:
+            idle = Segment(0, run.entry.operation.duration, NO_OPERATION, source="teacher")
+            labels = labels.over(Timeline.of([idle]))
+        guesses = Timeline.of(
             each
-            for each in run.timeline.segments
-            if each.source == "teacher" and each.phase in params.phases
-        ]
+            for each in labels.stated
+            if each.source == "teacher" and each.phase in (*params.phases, NO_OPERATION)
+        )
         doubts = [part for doubt in run.doubts for part in _still_open(doubt, own)]
-        timeline = own.over(Timeline(tuple(guesses)))
-        labelled.append(replace(run, entry=entry, timeline=timeline, doubts=doubts))
+        labelled.append(replace(run, entry=entry, timeline=own.over(guesses), doubts=doubts))
     return labelled
 
 

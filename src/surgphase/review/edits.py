@@ -1,6 +1,6 @@
 """What a reviewer vouches for: the time that they changed or confirmed, and no other."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from surgphase.core.timeline import Segment, Stretch, Timeline, clock, during, joined, pieces
@@ -9,6 +9,8 @@ from surgphase.review.handout import Stamp
 
 _ROUNDING = 1e-6
 _OVERRUN = 3  # Seconds by which a copy may play longer than its recording says
+
+_Edge = tuple[float, str, str]  # A time, `start` or `end`, and the phase that does so then
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,19 @@ class Verdict:
 
 
 def judge(
-    stamp: Stamp, marks: Sequence[Segment], checked: Sequence[Stretch], sample: float
+    stamp: Stamp,
+    marks: Sequence[Segment],
+    checked: Sequence[Stretch],
+    sample: float,
+    earlier: Sequence[Segment] = (),
 ) -> Verdict:
-    """`marks` may overlap. Those that the reviewer drew have the source `manual`.
+    """`marks` may overlap. Those that the reviewer drew have the source `manual`, and those that
+    got a phase from the reviewer but their edges from the export have `reviewed`.
 
-    A moved edge vouches for `sample` seconds inside it, so that training sees the boundary.
+    A boundary that was set vouches for `sample` seconds on each side, which pins it in training.
+    `earlier` is what is stored from this very task. To undo some of it is a change too.
     """
-    shown = stamp.shown.segments
+    shown = stamp.shown.stated
     if late := [each for each in marks if each.end > stamp.end + _OVERRUN]:
         raise AnnotationError(
             f"{late[0].phase} lasts until {clock(late[0].end)}, but the video ends at "
@@ -44,21 +52,44 @@ def judge(
             emptied.append(at)
     view = joined(seen)
 
-    own = [mark for mark in marks if mark.source == "manual"]
-    starts = {(each.start, each.phase) for each in view.segments}
-    ends = {(each.end, each.phase) for each in view.segments}
-    for mark in marks:
-        if mark.start not in edges and (mark.start, mark.phase) in starts:
-            own.append(replace(mark, end=min(mark.end, round(mark.start + sample, 3))))
-        if mark.end not in edges and (mark.end, mark.phase) in ends:
-            own.append(replace(mark, start=max(mark.start, round(mark.end - sample, 3))))
+    undone = [
+        during(now[0], at)
+        for at, (now, stored) in pieces(view.stated, earlier)
+        if now and stored and _phases(now) != _phases(stored)
+    ]
+    own = [*(mark for mark in marks if mark.source != "teacher"), *undone]
+    placed = _moved_edges(shown, marks, edges) | _edges(undone)
+    boundaries = {time for time, *_ in placed & _edges(view.stated)}
+    for each in view.stated:
+        if each.start in boundaries:
+            own.append(replace(each, end=min(each.end, round(each.start + sample, 3))))
+        if each.end in boundaries:
+            own.append(replace(each, start=max(each.start, round(each.end - sample, 3))))
     confirmed = [Segment(*each, "") for each in checked]
     vouched = joined(
         during(now[0], at)
-        for at, (now, before, placed, ticked) in pieces(view.segments, shown, own, confirmed)
-        if now and (ticked or now[0].phase in _phases(placed) or _phases(now) != _phases(before))
+        for at, (now, before, put, ticked) in pieces(view.stated, shown, own, confirmed)
+        if now and (ticked or now[0].phase in _phases(put) or _phases(now) != _phases(before))
     )
     return Verdict(stamp, view, vouched, overlaps, emptied)
+
+
+def _edges(segments: Iterable[Segment]) -> set[_Edge]:
+    return {
+        edge for s in segments for edge in ((s.start, "start", s.phase), (s.end, "end", s.phase))
+    }
+
+
+def _moved_edges(
+    shown: Sequence[Segment], marks: Sequence[Segment], times: Collection[float]
+) -> set[_Edge]:
+    """Those at new times, and those of a segment that was stretched up to another's."""
+    exported, moved = _edges(shown), set()
+    for mark in marks:
+        if mark.source != "reviewed":
+            new = _edges([mark]) - exported
+            moved |= {edge for edge in new if len(new) == 1 or edge[0] not in times}
+    return moved
 
 
 def _winner(
@@ -91,7 +122,7 @@ def combine(verdicts: Sequence[Verdict]) -> tuple[Timeline, list[Stretch]]:
 
     A later export's reviewer who saw an annotation and changed it has the last word on it.
     """
-    layers = [layer.segments for each in verdicts for layer in (each.vouched, each.stamp.shown)]
+    layers = [layer.stated for each in verdicts for layer in (each.vouched, each.stamp.shown)]
     agreed, disputed = [], []
     for at, covering in pieces(*layers):
         claims = [

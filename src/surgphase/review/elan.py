@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from surgphase.core.tables import fold
-from surgphase.core.timeline import Stretch
+from surgphase.core.timeline import NO_OPERATION, Stretch
 from surgphase.labels.draft import AnnotationError, Draft, check_marks
 from surgphase.labels.formats import elan
 from surgphase.labels.formats.reviews import STAMP, TIER
@@ -30,12 +30,13 @@ _SCHEMA = {
 def document(handout: Handout, copy: Path, phases: Sequence[str]) -> str:
     """For a file that lies beside `copy`."""
     stamp, doubts = handout.stamp, sorted(handout.doubts, key=lambda each: each.start)
-    tiers = {TIER: [(s.start, s.end, s.phase) for s in stamp.shown.segments]}
+    tiers = {TIER: [(s.start, s.end, s.phase) for s in stamp.shown.stated]}
     if stamp.source == "reviewed":
         tiers[STRETCHES] = [(each.start, each.end, DOUBT) for each in doubts]
         tiers[WHOLE] = [(0, stamp.end, UNCHECKED)]
         tiers[REASONS] = [(each.start, each.end, each.reason) for each in doubts]
-    choices = {TIER: phases, STRETCHES: [DOUBT, CHECKED], WHOLE: [UNCHECKED, CHECKED]}
+    labels = [*phases, NO_OPERATION]
+    choices = {TIER: labels, STRETCHES: [DOUBT, CHECKED], WHOLE: [UNCHECKED, CHECKED]}
     choices = {tier: values for tier, values in choices.items() if tier in tiers}
 
     date = datetime.fromtimestamp(stamp.exported, UTC).isoformat(timespec="seconds")

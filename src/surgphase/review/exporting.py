@@ -9,7 +9,7 @@ from pathlib import Path
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
-from surgphase.core.timeline import Timeline
+from surgphase.core.timeline import NO_OPERATION, Timeline
 from surgphase.errors import UserError
 from surgphase.pipeline.manifests import Labelled
 from surgphase.review import elan, folder, label_studio
@@ -29,19 +29,21 @@ class Exported:
     elan: Path
     webvtt: Path
     guesses: bool  # Whether a model's labels are filled in
+    blurred: bool  # Whether outside views were looked for, and any are blurred
 
 
 @dataclass
 class Export:
+    round: int
     videos: list[Exported] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
 
-def export(params: Params, written: Sequence[str], count: int) -> Export:
+def export(params: Params, written: Sequence[str], count: int, *, blur: bool = True) -> Export:
     """The videos that are named, or else the first `count` that are worth annotating."""
     found, ids = sound_inventory(params)
     videos = {video.name: video for video in found}
-    labelled = {each.entry.name: each for each in current(found, ids, params)}
+    labelled = {each.entry.name: each for each in current(found, ids, params, gaps=True)}
     ranked = {each.name: each for each in suggestions(list(labelled.values()), params.seed)}
     worthwhile = [name for name, each in ranked.items() if each.action != "look"]
     if not (names := named(written, found) or worthwhile[:count]):
@@ -49,20 +51,23 @@ def export(params: Params, written: Sequence[str], count: int) -> Export:
             "no video is waiting for review. See `surgphase review next`, or name the videos."
         )
     remove_abandoned(workspace.REVIEW)
-    result, tasks, now = Export(), [], time.time()
+    result = Export(1 + max((each.round or 1 for each in folder.handed_out()), default=0))
+    tasks, now = [], time.time()
     for name in names:
         copy = folder.copy_of(name, ids[name])
+        seen = any(each.source == "teacher" for each in labelled[name].timeline.stated)
         try:
-            write_copy(videos[name], params.video, copy)
+            write_copy(videos[name], params.video, copy, labelled[name].outside if blur else ())
         except VideoError as error:
             result.faults.append(f"{name} is not exported. {error}")
             continue
-        given = hand_out(labelled[name], ranked.get(name), now)
+        given = hand_out(labelled[name], ranked.get(name), now, result.round)
         write_text(webvtt := copy.with_suffix(".vtt"), subtitles(given))
         xml = elan.document(given, copy, params.phases)
         eaf = folder.write_for_editing(copy.with_suffix(".eaf"), xml)
         tasks.append(label_studio.task(given, copy))
-        result.videos.append(Exported(name, copy, eaf, webvtt, given.stamp.source == "reviewed"))
+        guesses = given.stamp.source == "reviewed"
+        result.videos.append(Exported(name, copy, eaf, webvtt, guesses, blur and seen))
     if tasks:
         folder.write_tasks(tasks)
         write_text(folder.CONFIG, label_studio.config(params.phases))
@@ -70,14 +75,15 @@ def export(params: Params, written: Sequence[str], count: int) -> Export:
     return result
 
 
-def hand_out(video: Labelled, suggestion: Suggestion | None, now: float) -> Handout:
+def hand_out(video: Labelled, suggestion: Suggestion | None, now: float, number: int) -> Handout:
     """A test video shows nothing that came from a model. An unfamiliar one shows no guesses."""
     operation, shown = video.entry.operation, video.timeline
     if operation.split == "test":
-        shown = Timeline(tuple(each for each in shown.segments if each.source == "manual"))
+        shown = Timeline.of(each for each in shown.stated if each.source == "manual")
     elif suggestion and suggestion.action == "look":
         shown = Timeline()
-    stamp = Stamp(operation.id, video.entry.name, operation.duration, now, RATE, on_frames(shown))
+    name, duration = video.entry.name, operation.duration
+    stamp = Stamp(operation.id, name, duration, now, RATE, on_frames(shown), number)
     if suggestion is None:
         return Handout(stamp, "It was exported by name.", [])
     doubts = (replace(d, start=on_frame(d.start), end=on_frame(d.end)) for d in suggestion.doubts)
@@ -89,6 +95,7 @@ def subtitles(handout: Handout) -> str:
         (s.start, s.end, s.phase + (f" ({s.confidence:.0%})" if s.source == "teacher" else ""))
         for s in handout.stamp.shown.segments
     ]
+    cues += [(each.start, each.end, NO_OPERATION) for each in handout.stamp.shown.idle]
     cues += [(each.start, each.end, f"Doubt: {each.reason}") for each in handout.doubts]
     blocks = (
         f"{_time(start)} --> {_time(end)}\n{escape(' '.join(text.split()), quote=False)}"

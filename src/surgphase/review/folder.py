@@ -5,11 +5,17 @@ import itertools
 import json
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
+from surgphase.core.manifest import Manifest
+from surgphase.core.timeline import Segment
 from surgphase.errors import UserError
+from surgphase.labels.formats.documents import read_xml
+from surgphase.labels.formats.elan import stamp_of
+from surgphase.review.handout import Stamp, read_stamp
 
 VIDEOS = workspace.REVIEW / "videos"
 CONFIG = workspace.REVIEW / "label-studio" / "config.xml"
@@ -44,6 +50,21 @@ def edited_files() -> list[Path]:
     return sorted(filter(is_edited, VIDEOS.glob("[!.]*.eaf")))
 
 
+def handed_out() -> list[Stamp]:
+    """The latest export of each video, as its ELAN file records it, the oldest first."""
+    stamps = []
+    for path in VIDEOS.glob("[!.]*.eaf"):
+        with suppress(UserError):  # Importing it says what is wrong with it.
+            stamps.append(read_stamp(stamp_of(read_xml(path))))
+    stamps.sort(key=lambda each: each.exported)
+    return list({each.video: each for each in stamps}.values())
+
+
+def imported(video: str) -> Manifest[dict[str, list[Segment]]]:
+    """All that each reviewer has vouched for so far, in each export of this video."""
+    return Manifest(VIDEOS / f"imported.{video}.json", dict[str, list[Segment]])
+
+
 def copied_videos() -> set[str]:
     return {video for path in VIDEOS.glob("*.mp4") for video in _VIDEO_ID.findall(path.name)[-1:]}
 
@@ -61,6 +82,8 @@ def purge(videos: Collection[str]) -> None:
             ) from None
         if kept != tasks:
             write_tasks(kept)
+    for video in videos:
+        imported(video).path.unlink(missing_ok=True)
     for path in VIDEOS.glob("*"):
         ours = path.suffix in (".mp4", ".vtt") or (path.suffix == ".eaf" and not is_edited(path))
         if ours and _is_about(path.name, videos):

@@ -1,6 +1,7 @@
 """What a reviewer is given of one video, and what comes back."""
 
 import math
+import time
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -28,6 +29,7 @@ class Stamp:
     exported: float  # Seconds since 1970
     rate: int
     shown: Timeline  # With each boundary on a frame of the copy
+    round: int = 0  # Exports count from 1. Those of version 0.1 have no number.
 
     @property
     def end(self) -> float:
@@ -37,8 +39,14 @@ class Stamp:
     @property
     def source(self) -> Literal["manual", "reviewed"]:
         """What is made without sight of a model's labels can be scored against."""
-        blind = all(each.source == "manual" for each in self.shown.segments)
+        blind = all(each.source == "manual" for each in self.shown.stated)
         return "manual" if blind else "reviewed"
+
+    @property
+    def title(self) -> str:
+        """Tells it from the same video's other exports."""
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(self.exported))
+        return f"round {self.round} of {when}" if self.round else f"the export of {when}"
 
     def text(self) -> str:
         return _STAMP.dump_json(self).decode()
@@ -52,7 +60,9 @@ def read_stamp(text: object) -> Stamp:
         stamp = _STAMP.validate_json(str(text))
     except ValidationError:
         stamp = None
-    if stamp is None or stamp.rate < 1 or not math.isfinite(stamp.duration):
+    if not (
+        stamp and stamp.rate >= 1 and math.isfinite(stamp.duration) and 0 <= stamp.exported < 2**35
+    ):
         raise AnnotationError(
             "its record of what was exported is damaged, so edits cannot be told from guesses. "
             "Use the file as the tool saved it."
@@ -72,7 +82,7 @@ class Returned:
     """One reviewer's work on one video."""
 
     stamp: Stamp
-    draft: Draft  # The phases, in seconds. A mark that the reviewer drew has the source `manual`.
+    draft: Draft  # The phases, in seconds, with sources as `edits.judge` takes them
     checked: list[Stretch]
     reviewer: str = ""
 
@@ -85,12 +95,16 @@ class Returns:
     notes: list[tuple[Stamp, str]] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
 
+    @property
+    def stamps(self) -> list[Stamp]:
+        return [*(each.stamp for each in self.work), *(stamp for stamp, _ in self.notes)]
 
-def on_frame(time: float, rate: int = RATE) -> float:
-    """The time of the first frame at or after `time`."""
-    return math.ceil(round(time * rate, 4)) / rate
+
+def on_frame(seconds: float, rate: int = RATE) -> float:
+    """The time of the first frame at or after `seconds`."""
+    return math.ceil(round(seconds * rate, 4)) / rate
 
 
 def on_frames(timeline: Timeline) -> Timeline:
-    moved = (replace(s, start=on_frame(s.start), end=on_frame(s.end)) for s in timeline.segments)
-    return Timeline(tuple(each for each in moved if each.start < each.end))
+    moved = (replace(s, start=on_frame(s.start), end=on_frame(s.end)) for s in timeline.stated)
+    return Timeline.of(each for each in moved if each.start < each.end)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,15 +10,25 @@ from surgphase.archive.inventory import take_inventory
 from surgphase.archive.operations import Video
 from surgphase.config.params import Params
 from surgphase.core import workspace
+from surgphase.core.manifest import Manifest
 from surgphase.core.tables import FileError
-from surgphase.core.timeline import Segment, Stretch, Timeline, clock, listed
+from surgphase.core.timeline import (
+    NO_OPERATION,
+    Segment,
+    Stretch,
+    Timeline,
+    clock,
+    during,
+    listed,
+    pieces,
+)
 from surgphase.errors import UserError
 from surgphase.labels.draft import AnnotationError, Draft, Mark
 from surgphase.labels.formats.documents import read_json, read_xml
 from surgphase.labels.vocabulary import Vocabulary
-from surgphase.review import elan, label_studio
+from surgphase.review import elan, folder, label_studio
 from surgphase.review.edits import Verdict, combine, judge
-from surgphase.review.handout import CHECKED, FRAME, Returned, Returns
+from surgphase.review.handout import CHECKED, FRAME, Returned, Returns, Stamp
 from surgphase.review.storing import review_file, store
 
 
@@ -37,21 +47,25 @@ class Outcome:
 class Import:
     videos: list[Outcome]
     faults: list[str]
+    missing: list[str]  # The exported videos that have not come back, each with its round
 
 
 def import_reviews(
     params: Params, paths: Sequence[Path], *, overwrite: bool = False, annotator: str | None = None
 ) -> Import:
-    returns = _read_all(paths, annotator)
+    returns = _read_all(paths)
+    came_back = returns.stamps
+    if annotator is not None:
+        returns.work = _work_of(annotator, returns.work)
     found, ids = take_inventory(params)
     videos = {ids[video.name]: video for video in found.videos}
-    stamps = [*(each.stamp for each in returns.work), *(stamp for stamp, _ in returns.notes)]
     outcomes = {
         stamp.video: Outcome(videos[stamp.video].name if stamp.video in videos else stamp.name)
-        for stamp in stamps
+        for stamp in returns.stamps
     }
     for stamp, note in dict.fromkeys(returns.notes):
-        outcomes[stamp.video].notes.append(note)
+        again = any(each.video == stamp.video and each != stamp for each in came_back)
+        outcomes[stamp.video].notes.append(f"In {stamp.title}: {note}" if again else note)
     work = defaultdict(list)
     for each in returns.work:
         work[each.stamp.video].append(each)
@@ -71,10 +85,31 @@ def import_reviews(
                 _import(videos[video], reviews, params, overwrite, outcome)
             except UserError as error:
                 outcome.faults.append(f"Nothing is stored: {error}")
-    return Import(sorted(outcomes.values(), key=lambda each: each.name), returns.faults)
+    missing = _missing(came_back, videos) if came_back else []
+    return Import(sorted(outcomes.values(), key=lambda each: each.name), returns.faults, missing)
 
 
-def _read_all(paths: Sequence[Path], annotator: str | None) -> Returns:
+def _missing(came_back: Sequence[Stamp], videos: Mapping[str, Video]) -> list[str]:
+    """Label Studio leaves out of its export each task that nobody submitted."""
+    missing = []
+    for stamp in folder.handed_out():
+        if stamp.video in videos and stamp not in came_back:
+            name = videos[stamp.video].name
+            earlier = folder.imported(stamp.video)
+            if not any(key.startswith(_key(stamp, "")) for key in _so_far(earlier)):
+                missing.append(f"{name}, {stamp.title}")
+    return sorted(missing)
+
+
+def _key(stamp: Stamp, reviewer: str) -> str:
+    return f"{stamp.exported} {reviewer}"
+
+
+def _so_far(ledger: Manifest[dict[str, list[Segment]]]) -> dict[str, list[Segment]]:
+    return ledger.read() if ledger.path.exists() else {}
+
+
+def _read_all(paths: Sequence[Path]) -> Returns:
     found = Returns()
     for path in paths:
         try:
@@ -87,14 +122,16 @@ def _read_all(paths: Sequence[Path], annotator: str | None) -> Returns:
             found.work += [replace(w, draft=replace(w.draft, path=path)) for w in returns.work]
             found.notes += returns.notes
             found.faults += [f"{path}: {fault}" for fault in returns.faults]
-    if annotator is not None:
-        if annotator not in (known := {each.reviewer for each in found.work} - {""}):
-            raise UserError(
-                f"--annotator {annotator}: the files hold no work by this Label Studio user. "
-                f"Their users are: {', '.join(sorted(known)) or 'none'}."
-            )
-        found.work = [each for each in found.work if each.reviewer == annotator]
     return found
+
+
+def _work_of(annotator: str, work: Sequence[Returned]) -> list[Returned]:
+    if annotator not in (known := {each.reviewer for each in work} - {""}):
+        raise UserError(
+            f"--annotator {annotator}: the files hold no work by this Label Studio user. "
+            f"Their users are: {', '.join(sorted(known)) or 'none'}."
+        )
+    return [each for each in work if each.reviewer == annotator]
 
 
 def _read(path: Path) -> Returns:
@@ -116,7 +153,12 @@ def _read(path: Path) -> Returns:
 def _import(
     video: Video, reviews: list[Returned], params: Params, overwrite: bool, outcome: Outcome
 ) -> None:
-    verdicts = [_verdict(video, each, params) for each in reviews]
+    ledger = folder.imported(reviews[0].stamp.video)
+    so_far, keys = _so_far(ledger), [_key(each.stamp, each.reviewer) for each in reviews]
+    verdicts = [
+        _verdict(video, each, params, so_far.get(key, []))
+        for each, key in zip(reviews, keys, strict=True)
+    ]
     vouched, disputed = combine(verdicts)
     for review, verdict in zip(reviews, verdicts, strict=True):
         if verdict.overlaps:
@@ -127,7 +169,16 @@ def _import(
         if verdict.emptied:
             outcome.notes.append(
                 f"{_who(review)} has no phase left from {listed(verdict.emptied)}. "
-                "Deleting stores and removes nothing: give that time its phase."
+                "Deleting stores and removes nothing: give that time its phase, or "
+                f"`{NO_OPERATION}`."
+            )
+        ticked = [Segment(*each, "") for each in review.checked if each != (0, review.stamp.end)]
+        if bare := [
+            at for at, (tick, seen) in pieces(ticked, verdict.view.stated) if tick and not seen
+        ]:
+            outcome.faults.append(
+                f"{_who(review)} has {CHECKED} but no phase from {listed(bare)}. Give that time "
+                "its phase, and import again."
             )
     if disputed:
         outcome.faults.append(
@@ -135,13 +186,16 @@ def _import(
             "Delete the wrong one, or import the other alone, by its file or with --annotator: "
             f"{'; '.join(dict.fromkeys(map(_who, reviews)))}."
         )
-    if not vouched.segments and not outcome.faults:
+    if not vouched.stated and not outcome.faults:
         outcome.notes.append(
             "Nothing was changed or confirmed, so nothing is stored. If the labels are right, "
             f"confirm the whole video, or mark stretches as {CHECKED}."
         )
 
     change = store(video, vouched, [each.view for each in verdicts], params, overwrite=overwrite)
+    for key, verdict in zip(keys, verdicts, strict=True):
+        so_far[key] = list(dict.fromkeys([*so_far.get(key, []), *verdict.vouched.stated]))
+    ledger.write(so_far)
     stored = [*change.added, *(change.clashes if overwrite else [])]
     outcome.seconds = round(sum(each.end - each.start for each in stored), 3)
     if stored:
@@ -154,7 +208,7 @@ def _import(
             f"Its annotation has other phases from {listed(change.clashes)}, and they stay. "
             "To replace them, import again with --overwrite."
         )
-    elif vouched.segments and not stored:
+    elif vouched.stated and not stored:
         outcome.notes.append("All that was changed or confirmed is stored already.")
     if change.outdated:
         outcome.notes.append(
@@ -163,7 +217,8 @@ def _import(
         )
 
 
-def _verdict(video: Video, review: Returned, params: Params) -> Verdict:
+def _verdict(video: Video, review: Returned, params: Params, claimed: list[Segment]) -> Verdict:
+    """`claimed` is what this reviewer has vouched for in earlier imports of the same task."""
     stamp, vocabulary = review.stamp, Vocabulary(params.phases, params.labels)
     if abs(stamp.duration - video.facts.duration) > 1:
         raise UserError(
@@ -179,17 +234,22 @@ def _verdict(video: Video, review: Returned, params: Params) -> Verdict:
             if mark.label and (start := round(mark.start, 3)) < (end := round(mark.end or 0, 3))
         ]
 
-    shown = [
-        Mark(s.start, s.end, s.phase, "as exported", "", s.source) for s in stamp.shown.segments
-    ]
+    shown = [Mark(s.start, s.end, s.phase, "as exported", "", s.source) for s in stamp.shown.stated]
     checked = [Stretch(round(start, 3), round(end, 3)) for start, end in review.checked]
+    earlier = [
+        during(stored[0], at)
+        for at, (stored, own) in pieces(video.timeline.stated if video.timeline else (), claimed)
+        if stored and any(each.phase == stored[0].phase for each in own)
+    ]
+    sample = max(FRAME, math.ceil(1000 / params.video.fps) / 1000)
     try:
         marks = segments(review.draft.marks)
-        stamp = replace(stamp, shown=Timeline(tuple(segments(shown))))
-        return judge(stamp, marks, checked, max(FRAME, math.ceil(1000 / params.video.fps) / 1000))
+        stamp = replace(stamp, shown=Timeline.of(segments(shown)))
+        return judge(stamp, marks, checked, sample, earlier)
     except AnnotationError as error:
         raise UserError(f"{review.draft.path}: {error}") from None
 
 
 def _who(review: Returned) -> str:
-    return f"{review.draft.path}" + (f", annotator {review.reviewer}" if review.reviewer else "")
+    annotator = f", annotator {review.reviewer}" if review.reviewer else ""
+    return f"{review.draft.path} ({review.stamp.title}{annotator})"

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Comment, Element, SubElement, indent, tostring
 
 from surgphase.core import workspace
-from surgphase.core.timeline import Stretch
+from surgphase.core.timeline import NO_OPERATION, Stretch, listed
 from surgphase.labels.draft import AnnotationError, Draft, Mark, check_marks
 from surgphase.labels.formats.label_studio import Annotation, Region, marks_of, tasks_in
 from surgphase.labels.formats.reviews import STAMP
@@ -26,11 +26,12 @@ from surgphase.review.handout import (
 WHOLE = "I checked the whole video"
 _HELP = (
     f"Only what you change or confirm is kept. To confirm a segment or a {DOUBT}, select it and "
-    f"click {CHECKED}, or draw a {CHECKED} region. What you drag over a segment replaces it."
+    f"tick {CHECKED}. What you drag over a segment replaces it."
 )
 # Label Studio also writes names in these colours, so none is pale.
 _COLOURS = ("#332288", "#0077BB", "#009988", "#117733", "#777722", "#CC3311", "#882255", "#AA4499")
 _SEGMENT, _DOUBT = "segment-", "doubt-"  # The ids of exported regions start so.
+_TICKS = "checked"  # The name of the control that confirms a region
 
 # Label Studio listens on every interface and reports to its makers, unless it is told not to.
 START = """\
@@ -45,6 +46,11 @@ export REQUESTS_CA_BUNDLE=/dev/null/none
 export LABEL_STUDIO_DISABLE_SIGNUP_WITHOUT_LINK=true
 export LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true
 export LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT="$(dirname "$here")"
+# With --init it fails unless it is given an account, so one is made up and kept here.
+mkdir -p "$here/data" && password="$here/data/password" || exit
+[ -s "$password" ] || (umask 077 && od -An -N12 -tx1 /dev/urandom | tr -d ' \\n' > "$password")
+export LABEL_STUDIO_USERNAME=reviewer@localhost LABEL_STUDIO_PASSWORD="$(cat "$password")"
+echo "Log in as $LABEL_STUDIO_USERNAME with the password $LABEL_STUDIO_PASSWORD"
 exec "${LABEL_STUDIO:-label-studio}" start surgphase --init --internal-host 127.0.0.1 \\
     --label-config "$here/config.xml" "$@"
 """
@@ -52,15 +58,23 @@ exec "${LABEL_STUDIO:-label-studio}" start surgphase --init --internal-host 127.
 
 def config(phases: Sequence[str]) -> str:
     view = Element("View")
-    SubElement(view, "Header", value="$name")
+    SubElement(view, "Header", value="$name, $round")
     SubElement(view, "Header", value=_HELP, style="font-size: 14px; font-weight: normal")
     whole = SubElement(view, "Choices", name="whole", toName="video", choice="multiple")
     SubElement(whole, "Choice", value=WHOLE, hotkey="alt+shift+w")  # Not a key that one slips on
     labels = SubElement(view, "TimelineLabels", name="phase", toName="video")
-    for label, colour in [*zip(phases, cycle(_COLOURS)), (DOUBT, "#EE7733"), (CHECKED, "#555555")]:
+    for label, colour in [
+        *zip(phases, cycle(_COLOURS)),
+        (NO_OPERATION, "#555555"),
+        (DOUBT, "#EE7733"),
+    ]:
         element = SubElement(labels, "Label", value=label, background=colour)
         if "$" in label:  # It would show a task's `word` for `$word`. Regions carry the alias.
             element.attrib |= {"value": label.replace("$", "$\N{WORD JOINER}"), "alias": label}
+    # A region has one label, so a label for this would take the place of its phase.
+    ticks = SubElement(view, "Choices", name=_TICKS, toName="video", choice="multiple")
+    ticks.set("perRegion", "true")
+    SubElement(ticks, "Choice", value=CHECKED)
     view.append(Comment(" frameRate is that of the copies. Another would shift every time. "))
     sizes = {"height": "360", "timelineHeight": "240"}
     SubElement(view, "Video", sizes, name="video", value="$video", frameRate=str(RATE))
@@ -79,6 +93,7 @@ def task(handout: Handout, copy: Path) -> dict[str, Any]:
     ]
     data = {
         "name": stamp.name,
+        "round": stamp.title,
         "notes": "\n".join([handout.reason, *notes]),
         "video": f"/data/local-files/?d={quote(copy.relative_to(workspace.REVIEW).as_posix())}",
         STAMP: stamp.text(),
@@ -90,7 +105,7 @@ def task(handout: Handout, copy: Path) -> dict[str, Any]:
     ]
     regions += [
         _region(f"{_SEGMENT}{number}", each.start, each.end, each.phase)
-        for number, each in enumerate(stamp.shown.segments)
+        for number, each in enumerate(stamp.shown.stated)
     ]
     predictions = [{"model_version": "surgphase", "result": regions}] if regions else []
     return {"data": data, "predictions": predictions}
@@ -128,40 +143,61 @@ def read(document: Any) -> Returns | None:
             found.notes.append((stamp, "It was skipped." if skipped else "Nothing was submitted."))
         for annotation in each.submitted:
             try:
-                found.work.append(_returned(stamp, annotation, each.data, place))
+                _add_work(found, stamp, annotation, each.data, place)
             except AnnotationError as error:
                 found.faults.append(str(error))
     return found
 
 
-def _returned(stamp: Stamp, annotation: Annotation, data: dict[str, Any], task: str) -> Returned:
-    marks, checked = [], []
-    phases = {f"{_SEGMENT}{n}": each.phase for n, each in enumerate(stamp.shown.segments)}
+def _add_work(
+    found: Returns, stamp: Stamp, annotation: Annotation, data: dict[str, Any], task: str
+) -> None:
+    marks, checked, unsure = [], [], []
+    exported = {f"{_SEGMENT}{n}": each.phase for n, each in enumerate(stamp.shown.stated)}
+    ticked = {each.id for each in annotation.result if each.value.get("choices") == [CHECKED]}
     for number, region in enumerate(annotation.result, 1):
         for mark in marks_of(region, f"{task}, region {number}")[0]:
             check_marks(Draft([mark]))
             mark = mark._replace(start=mark.start / stamp.rate, end=(mark.end or 0) / stamp.rate)
-            if mark.label == CHECKED:
-                checked.append(Stretch(mark.start, mark.end or 0))
-                if phase := phases.get(str(region.id)):  # The label took the place of its phase.
-                    marks.append(mark._replace(label=phase))
-            elif mark.label != DOUBT:
-                marks.append(
-                    mark._replace(source="manual") if _drawn(region, mark, stamp) else mark
-                )
-    ticked = any(region.value.get("choices") == [WHOLE] for region in annotation.result)
-    if ticked or data.get("whole") == WHOLE:  # JSON-MIN puts a choice among the task's data.
+            at = Stretch(mark.start, mark.end or 0)
+            if mark.label == CHECKED and (phase := exported.get(str(region.id))):
+                marks.append(mark._replace(label=phase))
+                unsure.append(at)
+            elif mark.label == CHECKED or region.id in ticked:
+                checked.append(at)
+            if mark.label in (CHECKED, DOUBT):
+                continue
+            if str(region.id).startswith(_DOUBT):
+                mark = mark._replace(source="reviewed")
+            marks.append(mark._replace(source="manual") if _drawn(region, mark, stamp) else mark)
+    # Version 0.1 had a label for confirming, and a project that it made still does.
+    if unsure and stamp.round:
+        raise AnnotationError(
+            f"{task}: the label {CHECKED} has taken the place of the phase from "
+            f"{listed(sorted(unsure))}. Give those segments their phases, and export again. To get "
+            "a tick box instead, paste config.xml into Settings, Labeling Interface."
+        )
+    if unsure:
+        text = (
+            f"From {listed(sorted(unsure))}, {CHECKED} confirms the exported phase. If you chose "
+            "another before that, it was lost: choose it again, and import with --overwrite."
+        )
+        found.notes.append((stamp, text))
+    if data.get(_TICKS):  # JSON-MIN puts choices among the task's data.
+        raise AnnotationError(f"{task}: JSON-MIN does not say what is {CHECKED}. Export as JSON.")
+    if data.get("whole") == WHOLE or any(
+        region.value.get("choices") == [WHOLE] for region in annotation.result
+    ):
         checked.append(Stretch(0, stamp.end))
     who = annotation.completed_by
     who = who.get("id") if isinstance(who, dict) else who
-    return Returned(stamp, Draft(marks), checked, "" if who is None else str(who))
+    reviewer = "" if who is None else str(who)
+    found.work.append(Returned(stamp, Draft(marks), [*checked, *unsure], reviewer))
 
 
 def _drawn(region: Region, mark: Mark, stamp: Stamp) -> bool:
     """Whether the reviewer chose its phase and its place. A duplicate keeps one of its edges."""
-    if str(region.id).startswith(_DOUBT):
-        return True
     if region.id is None or str(region.id).startswith(_SEGMENT) or region.origin != "manual":
         return False
-    alike = (each for each in stamp.shown.segments if each.phase == mark.label)
+    alike = (each for each in stamp.shown.stated if each.phase == mark.label)
     return not any(each.start == mark.start or each.end == mark.end for each in alike)

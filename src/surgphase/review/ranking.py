@@ -43,7 +43,7 @@ def _suggest(video: Labelled) -> Suggestion | None:
     name, operation = video.entry.name, video.entry.operation
     # Scores leave reviewed labels out, so in a test video they are as good as none.
     lacking = ("teacher", "reviewed") if operation.split == "test" else ("teacher",)
-    guessed = [each for each in video.timeline.segments if each.source in lacking]
+    guessed = [each for each in video.timeline.stated if each.source in lacking]
     seconds = sum(each.end - each.start for each in guessed)
     if not guessed or (operation.timeline and seconds < NEGLIGIBLE):
         return None
@@ -56,6 +56,9 @@ def _suggest(video: Labelled) -> Suggestion | None:
     if operation.split == "test":
         reason = f"It is a test video, and the scores lack {clock(round(seconds))} of it."
         return Suggestion(name, f"{reason} Annotate it from scratch.", [], "annotate")
+    if not video.timeline.segments and not operation.timeline:
+        reason = "Look at it: the teacher found no operation in it. If there is one, annotate it."
+        return Suggestion(name, reason, [], "look")
     wrong = sum((each.end - each.start) * (1 - each.confidence) for each in guessed)
     reason = (
         f"About {clock(round(wrong))} of the {clock(round(seconds))} that the teacher labelled "

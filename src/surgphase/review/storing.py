@@ -64,13 +64,13 @@ def store(
     annotation, duration = video.timeline or Timeline(), review_duration(video)
     adds, overrules = read_review(video, params)
     vouched = cut(vouched, 0, duration)
-    if annotation.segments and (last := annotation.segments[-1]).end >= video.facts.duration:
-        annotation = Timeline((*annotation.segments[:-1], replace(last, end=duration)))
+    if annotation.stated and (last := annotation.stated[-1]).end >= video.facts.duration:
+        annotation = Timeline.of([*annotation.stated[:-1], replace(last, end=duration)])
     change = _change(annotation, adds, overrules, vouched, views, overwrite)
     if (change.adds, change.overrules) != (adds, overrules):
         times = np.arange(0, video.facts.duration * params.video.fps) / params.video.fps
-        manual = any(each.source == "manual" for each in vouched.segments)
-        if manual and annotation.over(vouched).indices_at(times, params.phases).max() < 0:
+        manual = any(each.source == "manual" for each in vouched.stated)
+        if manual and annotation.over(vouched).states_at(times, params.phases).max() < 0:
             raise UserError(
                 f"what was annotated lies between two samples at video.fps {params.video.fps:g}, "
                 "which would stop the next run. Annotate a longer stretch."
@@ -127,7 +127,7 @@ def _change(
     views: Sequence[Timeline],
     overwrite: bool,
 ) -> Change:
-    seen = [each for view in views for each in view.segments]
+    seen = [each for view in views for each in view.stated]
     clashing = _clashing(annotation, vouched)
     replacing = [new for new, _ in clashing if overwrite]
     # A boundary that is moved a second time leaves part of its first row inside the new segment.
@@ -137,7 +137,7 @@ def _change(
         for own in seen
         if overwrite and own.phase == new.phase and own.start < new.end and new.start < own.end
     ]
-    layers = annotation.segments, adds.segments, overrules.segments, vouched.segments
+    layers = annotation.stated, adds.stated, overrules.stated, vouched.stated
     new_adds: list[Segment] = []
     new_overrules: list[Segment] = []
     added, withdrawn, outdated = [], [], []
@@ -169,7 +169,7 @@ def _clashing(annotation: Timeline, vouched: Timeline) -> list[tuple[Segment, Se
     """
     differing = [
         (at, new[0], old[0])
-        for at, (old, new) in pieces(annotation.segments, vouched.segments)
+        for at, (old, new) in pieces(annotation.stated, vouched.stated)
         if old and new and old[0].phase != new[0].phase
     ]
     runs = joined(Segment(*at, "") for at, *_ in differing).segments
