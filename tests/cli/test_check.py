@@ -58,6 +58,14 @@ def test_a_miniset_that_the_data_cannot_fill_is_a_problem():
     assert "sample.size 3" in text
 
 
+def test_a_reviewed_video_fills_no_miniset_here_either():
+    Path("params.yaml").write_text("phases: [Open, Work, Close]\nsample: {size: 3}\n")
+    Path("data/labels/synthetic04.csv").write_text("start,end,phase,source\n0,6,Open,reviewed\n")
+    status, text = check()
+    assert status == 1
+    assert "needs 3 annotated training videos" in text and "there are 2" in text
+
+
 def test_a_full_disk_is_a_problem(monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=10**8))
     status, text = check()

@@ -115,8 +115,8 @@ def test_a_studys_runs_become_a_curve_and_a_damaged_file_none(tmp_path):
     runs = tmp_path / "runs.csv"
     assert read_study(runs) == {}
     rows = ["accuracy,all 6,0,90", "accuracy,1,0,50", "accuracy,1,1,60", "f1,1,0,5"]
-    text = "".join(f'table5,"CNN-biLSTM-CRF, no teacher",{row}\n' for row in rows)
-    runs.write_text(f"table,row,score,size,repeat,value\n{text}")
+    text = "".join(f"table5,Any title,{row},teacher\n" for row in rows)
+    runs.write_text(f"table,row,score,size,repeat,value,model\n{text}")
     assert read_study(runs) == {"Teacher": [(1, 55), (6, 90)]}
     assert "Teacher: 55 at 1" in says(findings(POOL, PHASES, study=read_study(runs)), "learning")
     runs.write_text(runs.read_text().replace("50", "my note"))

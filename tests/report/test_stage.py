@@ -56,7 +56,7 @@ def test_it_follows_problems_studies_and_edits_and_stays_out_of_dvcs_cache(works
 
     (outputs / "study").mkdir()
     (outputs / "study/runs.csv").write_text(
-        'table,row,score,size,repeat,value\ntable5,"CNN-LSTM, no teacher",accuracy,1,0,50\n'
+        "table,row,score,size,repeat,value,model\ntable5,Title,accuracy,1,0,50,student\n"
     )
     assert repro(root) == ["report"]
     assert 'id="study"' in (outputs / "report.html").read_text()

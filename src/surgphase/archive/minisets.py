@@ -2,9 +2,12 @@
 
 import random
 from bisect import bisect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
+from surgphase.archive.operations import Operation
+from surgphase.config.sections import SampleSettings
+from surgphase.core import workspace
 from surgphase.errors import UserError
 
 OUTER_SHARE = 0.2  # From the shortest quartile, and again from the longest.
@@ -12,6 +15,36 @@ FIRST_TO_ANNOTATE = 5
 # In typical lengths. A shorter video may be an excerpt, and a longer one several operations.
 WHOLE = (0.6, 2.0)
 MOST_WEIGHT = 3600.0  # Seconds. A recorder that was left running does not set the typical length.
+
+
+def teachers_videos(
+    annotated: Sequence[Operation], first: Sequence[str], settings: SampleSettings, seed: int
+) -> list[Operation]:
+    """Which of the annotated videos the teacher learns from. `first` is from `annotate_first`."""
+    train = [each for each in annotated if each.split == "train"]
+    if not train and first:
+        raise UserError(
+            f"no training video is annotated in {workspace.ANNOTATIONS}. "
+            f"Annotate these first: {', '.join(first)}."
+        )
+    if not train:
+        raise UserError(f"{workspace.LISTING} holds out every video. Set some to `train`.")
+    if settings.size is None:
+        return train
+    durations = eligible(train)
+    chosen = choose_miniset(durations, settings.size, settings.repeat, seed)
+    return [each for each in train if each.id in chosen or each.id not in durations]
+
+
+def eligible(operations: Sequence[Operation]) -> dict[str, float]:
+    """The durations, by id, of those that mini-sets are drawn from: training videos with manual
+    labels. One with only reviewed labels comes on top, and takes no other's place."""
+    return {
+        each.id: each.duration
+        for each in operations
+        if each.split == "train" and each.timeline
+        if any(segment.source == "manual" for segment in each.timeline.segments)
+    }
 
 
 def choose_miniset(durations: Mapping[str, float], size: int, repeat: int, seed: int) -> list[str]:

@@ -9,8 +9,8 @@ from rich.cells import cell_len
 
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
-from surgphase.archive.minisets import annotate_first, choose_miniset
-from surgphase.archive.operations import Video
+from surgphase.archive.minisets import annotate_first, teachers_videos
+from surgphase.archive.operations import Operation, Video
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.errors import UserError
@@ -59,17 +59,11 @@ def disk_needed(videos: Sequence[Video], params: Params) -> float:
 
 
 def _teachers_videos(pool: Sequence[Video], params: Params) -> list[Video]:
-    annotated = {video.name: video.facts.duration for video in pool if video.timeline}
-    if not pool:
-        raise UserError(f"Every video is held out. Make some train in {workspace.LISTING}.")
-    if not annotated:
-        first = annotate_first({video.name: video.facts.duration for video in pool}, params.seed)
-        raise UserError(
-            f"No training video is annotated in {workspace.ANNOTATIONS}. "
-            f"Annotate these first: {', '.join(first)}."
-        )
-    size, repeat = params.sample.size, params.sample.repeat
-    chosen = set(choose_miniset(annotated, size, repeat, params.seed) if size else annotated)
+    first = annotate_first({video.name: video.facts.duration for video in pool}, params.seed)
+    annotated = [
+        Operation(v.name, v.facts.duration, v.split, v.timeline) for v in pool if v.timeline
+    ]
+    chosen = {each.id for each in teachers_videos(annotated, first, params.sample, params.seed)}
     return [video for video in pool if video.name in chosen]
 
 

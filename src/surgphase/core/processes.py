@@ -2,22 +2,14 @@
 
 import atexit
 import gc
-import math
 import os
-from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 DEVICE_VARIABLE = "SURGPHASE_DEVICE"  # auto, cpu or cuda
 
-_CGROUP = Path("/sys/fs/cgroup")
-# The files with a container's quota and period, in version 2 and version 1 of cgroups.
-_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
-
-CLOCK_SLACK_SECONDS = (
-    60  # A file server's clock stamps the files, and this machine's the processes.
-)
+# A file server's clock stamps the files, and this machine's the processes.
+CLOCK_SLACK_SECONDS = 60
 
 
 def prepare_process() -> None:
@@ -32,13 +24,9 @@ def prepare_process() -> None:
 
 def usable_cores() -> int:
     """Those that it is allowed on, or fewer if its container has a quota of processor time."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    for names in _QUOTAS:
-        with suppress(OSError, ValueError):  # No limit is written as "max" or -1.
-            quota, period = (int(n) for name in names for n in (_CGROUP / name).read_text().split())
-            if quota > 0:
-                return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
+    from joblib import cpu_count  # It takes a while to import, and most commands do without.
+
+    return int(cpu_count())
 
 
 def is_alive(pid: int, since: float) -> bool:

@@ -18,6 +18,7 @@ from surgphase.errors import Problem
 from surgphase.evaluation.metrics import Scored
 from surgphase.pipeline.journal import read_curves
 from surgphase.pipeline.manifests import (
+    ALONE,
     COLUMNS,
     CROSS_VALIDATED,
     ESTIMATE,
@@ -34,11 +35,7 @@ from surgphase.training.optimiser import Curve
 LIBRARIES = ("surgphase", "torch", "timm", "av", "numpy", "dvc")
 
 
-ROWS = {
-    "CNN-biLSTM-CRF, no teacher": "Teacher",
-    "CNN-LSTM, with teacher": "Student",
-    "CNN-LSTM, no teacher": "Student without the teacher",
-}
+TITLES = {"teacher": "Teacher", "student": "Student", ALONE: "Student without the teacher"}
 
 
 @dataclass(frozen=True)
@@ -93,19 +90,19 @@ def _earlier_evaluation(phases: list[str]) -> Evaluated | None:
 
 def read_study(runs: Path) -> dict[str, list[tuple[int, float]]]:
     """Each model's mean accuracy by size. Empty unless `runs` is a table as a study writes it."""
-    repeats: dict[str, dict[int, list[float]]] = {row: defaultdict(list) for row in ROWS}
+    repeats: dict[str, dict[int, list[float]]] = {model: defaultdict(list) for model in TITLES}
     try:
-        table = find_header(read_rows(runs), "row", "score", "size", "value")
+        table = find_header(read_rows(runs), "model", "score", "size", "value")
         if not table:
             return {}
-        columns = [table.column(title) for title in ("row", "score", "size", "value")]
-        for row, score, size, value in (map(each.cell, columns) for each in table.rows):
-            if row in ROWS and score == "accuracy":
-                repeats[row][int(size.removeprefix("all "))].append(float(value))
+        columns = [table.column(title) for title in ("model", "score", "size", "value")]
+        for model, score, size, value in (map(each.cell, columns) for each in table.rows):
+            if model in TITLES and score == "accuracy":
+                repeats[model][int(size.removeprefix("all "))].append(float(value))
     except (FileError, ValueError):
         return {}
     return {
-        ROWS[row]: [(size, fmean(sizes[size])) for size in sorted(sizes)]
-        for row, sizes in repeats.items()
+        TITLES[model]: [(size, fmean(sizes[size])) for size in sorted(sizes)]
+        for model, sizes in repeats.items()
         if sizes
     }

@@ -14,7 +14,7 @@ from surgphase.pipeline.manifests import ALONE
 from surgphase.report.cases import case_rows
 from surgphase.report.charts import FEWEST, Axis, benefit, confusion, line_chart
 from surgphase.report.durations import comparisons, duration_errors, outliers, spreads
-from surgphase.report.findings import Findings
+from surgphase.report.findings import TITLES, Findings
 from surgphase.report.ribbons import advice, origin, ribbons
 from surgphase.review.ranking import rank
 
@@ -63,7 +63,7 @@ def _environment() -> Environment:
 def _context(findings: Findings) -> dict[str, object]:
     params, videos, evaluated = findings.params, findings.videos, findings.evaluated
     scores, suggestions = evaluated.scores, rank(videos)
-    titles = {"teacher": "Teacher", "student": "Student", ALONE: "Student without the teacher"}
+    titles = dict(TITLES)
     if "arst" in evaluated.delays:
         titles["arst"] = f"ARST ({evaluated.delays['arst']:g} s delay)"
     looks = [f"c{i % COLOURS} h{i // COLOURS % HATCHES}" for i in range(len(params.phases))]

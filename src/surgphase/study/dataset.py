@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from surgphase.archive.inventory import take_inventory
-from surgphase.archive.minisets import choose_miniset
+from surgphase.archive.minisets import choose_miniset, eligible
 from surgphase.archive.operations import Entry, Operation
 from surgphase.cache.pictures import decode_all
 from surgphase.config.params import Params
@@ -77,7 +77,7 @@ class Dataset:
                 "a study is scored on annotated test videos, and there are none. Give some "
                 f"annotated videos the split `test` in {listing}."
             )
-        durations = {each.id: each.duration for each in self.split("train") if each.timeline}
+        durations = eligible(self.split("train"))
         count = len(durations)
         if not count:
             raise self._refusal(

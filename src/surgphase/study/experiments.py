@@ -73,7 +73,7 @@ def experiment(
     draws: Sequence[Draw],
     variants: Sequence[Variant],
     params: Params,
-    map_cells: Map,
+    map_jobs: Map,
 ) -> list[Run]:
     """Run what is not stored yet. No job is given a training or test label outside its draw."""
     val, test = dataset.split("val"), [_hidden(each) for each in dataset.split("test")]
@@ -102,9 +102,9 @@ def experiment(
         return replace(run, taught=taught, arst=arst)
 
     runs = [without_teacher(draw) for draw in draws]
-    work_out((job for run in runs for job in (*run.alone.values(), run.completed)), map_cells)
+    work_out((job for run in runs for job in (*run.alone.values(), run.completed)), map_jobs)
     runs = [with_teacher(run) for run in runs]
-    work_out((job for run in runs for job in (*run.taught.values(), *run.arst.values())), map_cells)
+    work_out((job for run in runs for job in (*run.taught.values(), *run.arst.values())), map_jobs)
     return runs
 
 

@@ -174,7 +174,7 @@ def run_job(job: Job) -> None:
     job.run()
 
 
-def work_out(labellings: Iterable[Labelling], map_cells: Map) -> None:
+def work_out(labellings: Iterable[Labelling], map_jobs: Map) -> None:
     """Run the labellings that are not stored yet, after whatever they still need."""
     wanted = _unfinished(labellings)
     models = _unfinished(each.model for each in wanted)
@@ -187,7 +187,7 @@ def work_out(labellings: Iterable[Labelling], map_cells: Map) -> None:
         wanted,
     ]
     for wave in waves:
-        for done, (_, job) in enumerate(zip(map_cells(run_job, wave), wave, strict=True), 1):
+        for done, (_, job) in enumerate(zip(map_jobs(run_job, wave), wave, strict=True), 1):
             print(f"{done}/{len(wave)} {job}.", flush=True)
 
 

@@ -29,13 +29,13 @@ def table_csv(table: Table) -> str:
 def runs_csv(tables: Sequence[Table]) -> str:
     """Every figure behind the tables' means."""
     rows = [
-        [table.file, series.name, score, column(draw), draw.repeat, _rounded(value)]
+        [table.file, series.name, score, column(draw), draw.repeat, _rounded(value), series.model]
         for table in tables
         for series in table.series
         for score, values in series.scores.items()
         for draw, value in values.items()
     ]
-    return csv_text(["table", "row", "score", "size", "repeat", "value"], rows)
+    return csv_text(["table", "row", "score", "size", "repeat", "value", "model"], rows)
 
 
 def minisets_csv(dataset: Dataset, draws: Sequence[Draw]) -> str:

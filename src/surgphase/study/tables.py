@@ -10,6 +10,7 @@ from surgphase.config.params import Params
 from surgphase.core.timeline import Timeline
 from surgphase.evaluation.metrics import Scores, score
 from surgphase.models.temporal import Kind
+from surgphase.pipeline.manifests import ALONE
 from surgphase.study.dataset import Dataset, Draw
 from surgphase.study.experiments import STUDENTS, TEACHER, Run, Variant
 from surgphase.study.jobs import Labelling
@@ -21,6 +22,7 @@ NAMES: dict[Kind, str] = {
     "cnn-bilstm": "CNN-biLSTM",
     "cnn-bilstm-crf": "CNN-biLSTM-CRF",
 }
+MODELS = {(TEACHER, "no"): "teacher", ("cnn-lstm", "with"): "student", ("cnn-lstm", "no"): ALONE}
 FEATURES = {"spatial": "Spatial", "tecno": "TeCNO"}
 PER_PHASE = ("precision", "recall")
 OVERALL = ("accuracy", *PER_PHASE, "f1")
@@ -41,6 +43,7 @@ class Series(NamedTuple):
 
     name: str
     scores: dict[str, dict[Draw, float]]  # By the score's name, in percent
+    model: str = ""  # Its key in metrics.json, if the pipeline trains such a model too
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,9 @@ class Tables:
         teacher = self._alone(TEACHER)
         phases = [*self._by_phase(teacher), _series("All phases", teacher, PER_PHASE)]
         students = [
-            _series(f"{NAMES[kind]}, {help_} teacher", scores, OVERALL)
+            _series(
+                f"{NAMES[kind]}, {help_} teacher", scores, OVERALL, MODELS.get((kind, help_), "")
+            )
             for kind in STUDENTS
             for help_, scores in (("no", self._alone(kind)), ("with", self._taught(kind)))
         ]
@@ -177,8 +182,11 @@ class Tables:
         ]
 
 
-def _series(name: str, scores: Mapping[Draw, Scores], keys: Sequence[str]) -> Series:
-    return Series(name, {k: {draw: s.summary[k] for draw, s in scores.items()} for k in keys})
+def _series(
+    name: str, scores: Mapping[Draw, Scores], keys: Sequence[str], model: str = ""
+) -> Series:
+    values = {key: {draw: each.summary[key] for draw, each in scores.items()} for key in keys}
+    return Series(name, values, model)
 
 
 class Spread(NamedTuple):
