@@ -13,6 +13,7 @@ from surgphase.models.backbone.network import create_network, cut, unfuse_attent
         ("test_resnet", True),
         ("mobilenetv3_small_050", True),
         ("test_vit", False),
+        ("hrnet_w18_small", False),
     ],
 )
 def test_trunk_and_top_together_are_timms_network(name, shared):
@@ -22,7 +23,7 @@ def test_trunk_and_top_together_are_timms_network(name, shared):
     reference = timm.create_model(name, num_classes=0, **size).eval()
     reference.load_state_dict(network.state_dict())
     unfuse_attention(network, torch.float32)
-    trunk, top = cut(network, 0.7)
+    trunk, top = cut(network, 0.7, 64)
     pictures = torch.randn(2, 3, 64, 64)
     torch.testing.assert_close(top(trunk(pictures)), reference(pictures), atol=1e-4, rtol=1e-4)
     assert bool(list(trunk.parameters())) == shared
@@ -50,9 +51,25 @@ def test_the_shortcuts_change_no_kind_of_transformer(name, options, frozen):
         torch.nn.init.normal_(weight, std=0.3)
     reference.load_state_dict(network.state_dict())
     unfuse_attention(network, torch.float32)
-    trunk, top = cut(network, frozen)
+    trunk, top = cut(network, frozen, 48)
     pictures = torch.randn(2, 3, 48, 48)
     torch.testing.assert_close(top(trunk(pictures)), reference(pictures), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["caformer_s18", "convformer_s18", "poolformer_s12", "pit_ti_224", "davit_tiny"]
+)
+def test_networks_that_timm_groups_badly_or_not_at_all_tune_their_last_blocks(name, monkeypatch):
+    monkeypatch.setattr("timm.layers.weight_init._trunc_normal_", lambda *_: None)  # It is slow.
+    torch.manual_seed(0)
+    network = create_network(name, 64)
+    trunk, top = cut(network, 0.85, 64)
+    pictures = torch.randn(1, 3, 64, 64)
+    features = top(trunk(pictures))
+    torch.testing.assert_close(features, network(pictures))
+    features[0, 0].backward()
+    tuned = sum(each.numel() for each in network.parameters() if each.grad is not None)
+    assert 0.05 < tuned / sum(each.numel() for each in network.parameters()) < 0.6
 
 
 def test_lean_attention_gives_timms_gradients():

@@ -96,7 +96,7 @@ class CNN:
         network.to(device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
         if device().type == "cpu":
             unfuse_attention(network, precision())
-        return cut(network, self.architecture.frozen)
+        return cut(network, self.architecture.frozen, self.architecture.size)
 
     def write(self, path: Path) -> None:
         groups = {"pretrained": self.pretrained} | {str(i): s for i, s in enumerate(self.tuned)}

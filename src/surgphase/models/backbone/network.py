@@ -98,10 +98,11 @@ def _class_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     return inputs[0][:, :1]
 
 
-def cut(network: Any, frozen: float) -> tuple[nn.Module, nn.Module]:
+def cut(network: Any, frozen: float, size: int) -> tuple[nn.Module, nn.Module]:
     """Freeze a share of the blocks, and give a trunk and a top whose chain equals `network`.
 
     Where the network is no plain chain at that block, the top is all of it, partly frozen.
+    `size` is the side of its pictures.
     """
     blocks = _blocks(network)
     sizes = [sum(each.numel() for each in block) for block in blocks]
@@ -129,6 +130,10 @@ def cut(network: Any, frozen: float) -> tuple[nn.Module, nn.Module]:
         return nn.Identity(), whole
     *rest, output = (node for node in graph.nodes if node in above)
     trunk = _part(whole, below[0], below[1:], crossing[0])
+    if type(network) is not VisionTransformer:
+        with torch.no_grad():  # HRNet's blocks, for one, hand on lists.
+            if not isinstance(trunk(blocks[0][0].new_zeros(1, 3, size, size)), Tensor):
+                return nn.Identity(), whole
     return trunk, _part(whole, crossing[0], rest, output.all_input_nodes[0])
 
 
