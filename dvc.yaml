@@ -1,24 +1,24 @@
 # The pipeline. Each stage is stages/<name>.py, and its settings are a section of params.yaml.
 # work/code/<name> is the hash of that script, and of the installed library code that it reaches.
 # What `cache: false` marks is quick to make again, or is kept by the per-video cache.
-# flows.stage runs the script, and lets Prefect show it if a server is up.
+# flows/python.sh finds surgphase's Python. flows.stage runs the script, and lets Prefect show it.
 stages:
   scan:
-    cmd: python -m flows.stage stages/scan.py
+    cmd: sh flows/python.sh -m flows.stage stages/scan.py
     always_changed: true
     outs:
       - work/scan: {cache: false, persist: true}
       - work/code: {cache: false}
 
   sample:
-    cmd: python -m flows.stage stages/sample.py
+    cmd: sh flows/python.sh -m flows.stage stages/sample.py
     deps: [work/code/sample, work/scan/annotated.json]
     params: [seed, sample]
     outs:
       - work/sample: {cache: false}
 
   frames:
-    cmd: python -m flows.stage stages/frames.py
+    cmd: sh flows/python.sh -m flows.stage stages/frames.py
     deps:
       - work/code/frames
       - work/scan/videos.json
@@ -29,13 +29,13 @@ stages:
       - work/frames: {cache: false, persist: true}
 
   pretrain:
-    cmd: python -m flows.stage stages/pretrain.py
+    cmd: sh flows/python.sh -m flows.stage stages/pretrain.py
     deps: [work/code/pretrain, work/code/weights, work/frames/miniset.json]
     params: [phases, seed, pretrain]
     outs: [work/pretrain]
 
   embed:
-    cmd: python -m flows.stage stages/embed.py
+    cmd: sh flows/python.sh -m flows.stage stages/embed.py
     deps:
       - work/code/embed
       - work/frames/miniset.json
@@ -47,13 +47,13 @@ stages:
       - work/features/videos: {cache: false, persist: true}
 
   teacher:
-    cmd: python -m flows.stage stages/teacher.py
+    cmd: sh flows/python.sh -m flows.stage stages/teacher.py
     deps: [work/code/teacher, work/frames/miniset.json, work/features/miniset]
     params: [phases, seed, teacher]
     outs: [work/teacher]
 
   pseudo_label:
-    cmd: python -m flows.stage stages/pseudo_label.py
+    cmd: sh flows/python.sh -m flows.stage stages/pseudo_label.py
     deps:
       - work/code/pseudo_label
       - work/frames/miniset.json
@@ -68,7 +68,7 @@ stages:
       - outputs/unfamiliar.csv: {cache: false, persist: true}
 
   cases:
-    cmd: python -m flows.stage stages/cases.py
+    cmd: sh flows/python.sh -m flows.stage stages/cases.py
     deps:
       - work/code/cases
       - work/scan/columns.json
@@ -82,7 +82,7 @@ stages:
       - outputs/segments.parquet: {cache: false, persist: true}
 
   student:
-    cmd: python -m flows.stage stages/student.py
+    cmd: sh flows/python.sh -m flows.stage stages/student.py
     deps:
       - work/code/student
       - work/code/weights
@@ -93,7 +93,7 @@ stages:
     outs: [work/student, work/student_cnn]
 
   refine:
-    cmd: python -m flows.stage stages/refine.py
+    cmd: sh flows/python.sh -m flows.stage stages/refine.py
     deps:
       - work/code/refine
       - work/frames/miniset.json
@@ -104,7 +104,7 @@ stages:
     outs: [work/refine]
 
   export:
-    cmd: python -m flows.stage stages/export.py
+    cmd: sh flows/python.sh -m flows.stage stages/export.py
     deps:
       - work/code/export
       - work/pretrain
@@ -117,7 +117,7 @@ stages:
       - outputs/model: {persist: true}
 
   evaluate:
-    cmd: python -m flows.stage stages/evaluate.py
+    cmd: sh flows/python.sh -m flows.stage stages/evaluate.py
     deps:
       - work/code/evaluate
       - work/frames/held_out.json
@@ -133,7 +133,7 @@ stages:
       - outputs/metrics.json: {persist: true}
 
   report:
-    cmd: python -m flows.stage stages/report.py
+    cmd: sh flows/python.sh -m flows.stage stages/report.py
     deps:
       - work/code/report
       - work/code/study

@@ -6,6 +6,7 @@ copy their output to a log, which `flows.follower` shows from a process of its o
 
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 from contextlib import suppress
@@ -15,6 +16,7 @@ from typing import Any, TextIO
 import psutil
 
 from flows import places
+from surgphase.core import workspace
 from surgphase.core.processes import prepare_process
 from surgphase.core.progress import VARIABLE, append
 
@@ -39,7 +41,12 @@ def main() -> None:
     stage = os.environ.get("DVC_STAGE")
     # DVC's locks end with DVC, so they do not cover a stage that outlives it.
     waiting = "Waiting for a stage of another run to end."
-    with places.turn(places.STAGE_LOCK, lambda: print(waiting, flush=True)):
+    origin = workspace.experiment_origin()
+    with places.turn((origin or Path()) / places.STAGE_LOCK, lambda: print(waiting, flush=True)):
+        if origin:
+            _borrow_from(origin)
+        elif stage:
+            _notice_a_move()
         followed = False
         with suppress(OSError, psutil.Error):
             followed = bool(stage) and _join_follower()
@@ -53,6 +60,28 @@ def main() -> None:
             if followed and not (isinstance(error, SystemExit) and not error.code):
                 append(f"\nERROR: failed to reproduce '{stage}'\n")
             raise
+
+
+def _borrow_from(origin: Path) -> None:
+    """An experiment's copy holds only what git tracks. Link the inputs and the per-video cache."""
+    own = (workspace.OUTPUTS.name, workspace.WORK.name, workspace.REVIEW.name)
+    inputs = [Path(each.name) for each in origin.glob("[!.]*") if each.name not in own]
+    (origin / workspace.CACHE).mkdir(parents=True, exist_ok=True)
+    workspace.WORK.mkdir(exist_ok=True)
+    for path in [*inputs, workspace.CACHE]:
+        if not os.path.lexists(path):
+            path.symlink_to(origin / path)
+    if (origin / workspace.LEDGERS).exists() and not workspace.LEDGERS.exists():
+        shutil.copytree(origin / workspace.LEDGERS, workspace.LEDGERS)
+
+
+def _notice_a_move() -> None:
+    """A workspace may have been cloned, copied or given another Python since it last ran."""
+    noted = workspace.WHEREABOUTS
+    if not noted.exists() or noted.read_text("utf-8") != workspace.whereabouts(Path()):
+        from surgphase.admin.scaffold import localise
+
+        localise(Path())
 
 
 def _join_follower() -> bool:

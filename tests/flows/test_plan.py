@@ -19,7 +19,8 @@ def test_every_stage_is_shown_and_locks_out_a_second_run(tmp_path, monkeypatch):
     assert workspace.METRICS in plan.outputs - read_plan(["pseudo_label"]).outputs
     with Repo() as repo:
         commands = {stage.name: stage.cmd for stage in repo.index.stages}
-    assert commands == {name: f"python -m flows.stage stages/{name}.py" for name in plan.upstream}
+    launcher = "sh flows/python.sh -m flows.stage"
+    assert commands == {name: f"{launcher} stages/{name}.py" for name in plan.upstream}
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,8 @@ def purge(params: Params, *, dry_run: bool = False) -> list[str]:
         site = Path(repo.site_cache_dir).resolve()
         repo.close()
         # It lists the path of every file that DVC has hashed, and only saves hashing them again.
-        shutil.rmtree(site.parent if site.is_relative_to(Path.cwd()) else site, ignore_errors=True)
+        for folder in (site, workspace.SITE_CACHE):
+            shutil.rmtree(folder, ignore_errors=True)
         for video in deleted.videos:
             if (cache.VIDEOS / video).exists():
                 shutil.rmtree(cache.VIDEOS / video)

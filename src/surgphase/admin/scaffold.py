@@ -21,7 +21,7 @@ from surgphase.core.files import write_text
 from surgphase.core.hashing import digest
 from surgphase.errors import UserError
 
-PIPELINE = ("dvc.yaml", "stages/*.py", "flows/*.py")
+PIPELINE = ("dvc.yaml", "stages/*.py", "flows/*.py", "flows/*.sh")
 IGNORE_FILES = (".gitignore", ".dvcignore")
 # The hash of each pipeline file as it was installed, which tells an old file from an edited one.
 RECORD = ".surgphase.json"
@@ -83,6 +83,20 @@ def _set_up(root: Path) -> None:
         if git.returncode:
             raise UserError(f"git could not make a repository in {root}: {git.stderr.strip()}")
     _configure_dvc(root / ".dvc")
+    localise(root)
+
+
+def localise(root: Path) -> None:
+    """Note, outside git, what holds only in this place: the Python, and DVC's site cache.
+
+    The latter needs a full path, because a temporary experiment opens it from two folders.
+    """
+    root = root.resolve()
+    write_text(root / workspace.WHEREABOUTS, workspace.whereabouts(root))
+    config = Config(str(root / ".dvc"))
+    if Path(config["core"].get("site_cache_dir", "")).name == workspace.SITE_CACHE.name:
+        with config.edit("local") as local:
+            local["core"]["site_cache_dir"] = str(root / workspace.SITE_CACHE)
 
 
 def _configure_dvc(folder: Path) -> None:

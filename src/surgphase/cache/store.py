@@ -32,6 +32,8 @@ def alike(path: Path) -> list[Path]:
 
 def supersede(purpose: str, entries: Iterable[Path]) -> None:
     """From now on, entries like these serve `purpose`. Remove the kinds that served it long ago."""
+    if workspace.experiment_origin():  # They share the cache, and must not push its entries out.
+        purpose += " of experiments"
     kinds = sorted({_kind(path) for path in entries})
     uses: dict[str, list[list[str]]] = {}
     if _GENERATIONS.exists():

@@ -1,5 +1,7 @@
 """Where everything lives in a workspace, relative to its root. `dvc.yaml` names the same paths."""
 
+import os
+import sys
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
@@ -44,6 +46,19 @@ STUDENT_ALONE = WORK / "student" / "alone.safetensors"
 STUDENT_CNN = WORK / "student_cnn" / "cnn.safetensors"
 ARST = WORK / "refine" / "arst.safetensors"
 
+SITE_CACHE = Path(".dvc_site_cache")
+WHEREABOUTS = Path(".dvc/python")  # flows/python.sh reads its first line.
+
 # A wheel carries the pipeline's files inside the package. In a clone they are at the top.
 _PACKAGE = Path(__file__).parents[1]
 TEMPLATE = _PACKAGE / "template" if (_PACKAGE / "template").is_dir() else _PACKAGE.parents[1]
+
+
+def whereabouts(root: Path) -> str:
+    return f"{sys.executable}\n{root.resolve()}\n"
+
+
+def experiment_origin() -> Path | None:
+    """In the copy that `dvc exp run --temp` or `--queue` makes, the workspace that it came from."""
+    root = Path(os.environ.get("DVC_ROOT", ".")).resolve()
+    return root if Path.cwd().is_relative_to((root / ".dvc").resolve()) else None
