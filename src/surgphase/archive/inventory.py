@@ -21,9 +21,11 @@ from surgphase.core.files import write_text
 from surgphase.core.hashing import code_hash, digest
 from surgphase.errors import Problem, UserError
 from surgphase.labels.collect import Annotations, collect_annotations
+from surgphase.labels.draft import AnnotationError
 from surgphase.video.decode.child import probe_in_child
+from surgphase.video.decode.reader import numbering
 from surgphase.video.discovery import find_recordings
-from surgphase.video.recording import Recording, VideoError, VideoFacts
+from surgphase.video.recording import Numbering, Recording, VideoError, VideoFacts
 
 _REGISTER = workspace.LEDGERS / "register.json"
 
@@ -34,6 +36,7 @@ class Inventory:
     blocking: list[Problem]  # Nothing may be trained until these are mended.
     problems: list[Problem]  # Inputs that were set aside while the rest goes on.
     columns: dict[str, dict[str, str]]  # The user's own in `data/videos.csv`, by name
+    remarks: list[Problem]  # What the reading of annotations had to assume.
 
 
 def inspect_data(params: Params) -> Inventory:
@@ -79,6 +82,7 @@ def inspect_data(params: Params) -> Inventory:
         sorted({*blocking, *operations.blocking, *annotations.blocking, *conflicts}),
         sorted({*problems, *operations.problems, *annotations.problems, *broken, *copies}),
         operations.columns,
+        annotations.remarks,
     )
 
 
@@ -108,8 +112,16 @@ def _annotations(
     parts = [file for files in files_of.values() for file in files if file.name in owners]
     extents = _probe_all(parts, params.video)[0] | facts
     only = {file: name for file, name in owners.items() if len(files_of[name]) == 1}
+    paths = {file.name: file.parts for file in parts}
+    paths |= {name: tuple(f.parts[0] for f in files) for name, files in files_of.items()}
     annotations = collect_annotations(
-        workspace.ANNOTATIONS, extents, params.phases, params.labels, names - extents.keys(), only
+        workspace.ANNOTATIONS,
+        extents,
+        params.phases,
+        params.labels,
+        names - extents.keys(),
+        only,
+        lambda name: _numbering(Recording(name, paths[name]), extents[name], params.video),
     )
     for file in parts:
         if annotations.timelines.pop(file.name, None):
@@ -120,6 +132,19 @@ def _annotations(
             )
             annotations.blocking.append(Problem(file.parts[0].as_posix(), text))
     return annotations
+
+
+def _numbering(recording: Recording, facts: VideoFacts, settings: VideoSettings) -> Numbering:
+    codec = TypeAdapter(Numbering)
+    question = digest([code_hash(f"{numbering.__module__}.numbering"), repr(facts)])
+
+    def look() -> str:
+        return codec.dump_json(numbering(recording, settings, facts.frame_rate)).decode()
+
+    try:
+        return codec.validate_json(Memo(question, recording.parts).answer(look))
+    except VideoError as error:
+        raise AnnotationError(f"its video's frames cannot be counted: {error}") from None
 
 
 def _probe_all(

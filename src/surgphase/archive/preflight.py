@@ -1,19 +1,24 @@
 """The preflight report: the inventory, told to a person before hours are spent on it."""
 
+import json
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
 from rich.cells import cell_len
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
 from surgphase.archive.minisets import annotate_first, teachers_videos
 from surgphase.archive.operations import Operation, Video
-from surgphase.config.params import Params
+from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
-from surgphase.errors import UserError
+from surgphase.core.timeline import Segment, Timeline, clock
+from surgphase.errors import Problem, UserError
 
 PICTURE_BYTES = 15_000  # At size 224. A JPEG grows more slowly than its area.
 PICTURE_GROWTH = 1.5
@@ -21,20 +26,22 @@ FEATURE_BYTES = 5_000
 MODEL_BYTES = 600_000_000  # With DVC's copies.
 
 
-def preflight(found: Inventory, params: Params) -> tuple[list[str], int]:
-    """Lines of text that say what `dvc repro` will do, and the number of problems among them."""
-    stops = [str(problem) for problem in found.blocking]
+def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem]]:
+    """Lines of text that say what `dvc repro` will do, and the problems that would stop it."""
+    stops = list(found.blocking)
     pool = [video for video in found.videos if video.split == "train"]
     try:
         taught = _teachers_videos(pool, params)
     except UserError as error:
         taught = []
         # While an annotation cannot be read, advice to annotate more would mislead.
-        stops = stops or [str(error)]
+        stops = stops or [Problem("", str(error))]
+    stops += [*_between_samples(taught, params), *_unusable_settings(params)]
 
     needed, free = disk_needed(found.videos, params), shutil.disk_usage(".").free
     if needed > free and needed > free + _size(workspace.WORK) + _size(Path(".dvc/cache")):
-        stops.append("The disk is too small. Free some space, or lower video.fps in params.yaml.")
+        text = "The disk is too small. Free some space, or lower video.fps in params.yaml."
+        stops.append(Problem("", text))
 
     paragraphs: list[Iterable[str]] = [
         _splits(found.videos),
@@ -43,12 +50,118 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], int]:
         _phases(found.videos, taught or pool, params.phases),
         [] if stops else _plan(found.videos, taught),
         [f"Disk: about {needed / 1e9:.1f} GB needed in all, {free / 1e9:.1f} GB free."],
+        _titled(
+            "Assumed; `surgphase check --boundaries` shows the result:",
+            [str(each) for each in found.remarks],
+        ),
         _titled("Set aside, while the rest goes on:", [str(each) for each in found.problems]),
-        _titled("Training cannot start until these are mended:", stops),
+        _titled(
+            "Training cannot start until these are mended:",
+            [str(each).removeprefix(": ") for each in stops],
+        ),
         [] if stops or found.problems else ["No problems. Start with `dvc repro`."],
     ]
     lines = [line for each in map(list, paragraphs) if each for line in (*each, "")]
-    return lines[:-1], len(stops) + len(found.problems)
+    return lines[:-1], stops
+
+
+def as_json(found: Inventory, stops: Sequence[Problem]) -> str:
+    def rows(segments: Iterable[Segment]) -> list[dict[str, float | str]]:
+        return [
+            {"start": round(s.start, 6), "end": round(s.end, 6), "phase": s.phase} for s in segments
+        ]
+
+    videos = {
+        video.name: {
+            "split": video.split,
+            "duration": video.facts.duration,
+            "frame_rate": video.facts.frame_rate,
+            "segments": rows((timeline := video.timeline or Timeline()).segments),
+            "no_operation": rows(timeline.idle),
+        }
+        for video in found.videos
+    }
+    lists = {"blocking": stops, "problems": found.problems, "remarks": found.remarks}
+    said = {
+        name: [{"file": each.file, "problem": each.problem} for each in problems]
+        for name, problems in lists.items()
+    }
+    return json.dumps({"videos": videos, **said}, indent=2)
+
+
+def boundaries(videos: Sequence[Video]) -> Iterator[str]:
+    """Each annotation as it was read, in the times that a player shows."""
+    for video in videos:
+        if video.timeline:
+            rest = Timeline((Segment(0, video.facts.duration, "(unlabelled)"),))
+            rows = [
+                [f"  {each.phase}", clock(each.start), clock(each.end)]
+                for each in video.timeline.over(rest).stated
+                if clock(each.start) != clock(each.end) or each.phase != rest.segments[0].phase
+            ]
+            yield from (*_table([video.name, "Start", "End"], rows), "")
+
+
+def _between_samples(taught: Sequence[Video], params: Params) -> Iterator[Problem]:
+    fps = params.video.fps
+    for video in taught:
+        timeline = video.timeline or Timeline()
+        times = np.arange(video.facts.duration * fps) / fps
+        manual = any(each.source == "manual" for each in timeline.segments)
+        if manual and timeline.indices_at(times, params.phases).max() < 0:
+            yield Problem(
+                workspace.ANNOTATIONS.as_posix(),
+                f"the annotation of {video.name} is too short to cover any sample at "
+                f"video.fps {fps:g}. Annotate longer stretches, or raise the rate.",
+            )
+
+
+def _unusable_settings(params: Params) -> Iterator[Problem]:
+    file = workspace.PARAMS.as_posix()
+    if missing := _missing_settings():
+        yield Problem(
+            file,
+            f"it lacks {', '.join(missing)}, which DVC must find there. "
+            "Run `surgphase init --upgrade .` to add the defaults.",
+        )
+    # Loading torch takes seconds, and the default backbone is known to work.
+    chosen, default = (
+        (each.pretrain.backbone, each.pretrain.weights, each.video.size)
+        for each in (params, make_params())
+    )
+    if chosen != default:
+        from surgphase.models.backbone.pretrained import check_backbone
+
+        try:
+            check_backbone(params.pretrain, params.video.size)
+        except UserError as error:
+            yield Problem(file, str(error))
+
+
+def _missing_settings() -> list[str]:
+    """The library gives a missing key its default, but DVC refuses one that a stage watches."""
+    if not (dag := Path("dvc.yaml")).exists():
+        return []
+    try:
+        pipeline, settings = map(YAML(typ="safe").load, (dag, workspace.PARAMS))
+        stages = pipeline["stages"].values()
+        watched = [
+            key for stage in stages for key in stage.get("params", ()) if isinstance(key, str)
+        ]
+    except (YAMLError, LookupError, TypeError, AttributeError):
+        raise UserError(
+            f"{dag} is damaged. Run `surgphase init --upgrade .` to restore it."
+        ) from None
+
+    def stated(key: str, section: object) -> bool:
+        first, _, rest = key.partition(".")
+        return (
+            isinstance(section, dict)
+            and first in section
+            and (not rest or stated(rest, section[first]))
+        )
+
+    return [key for key in dict.fromkeys(watched) if not stated(key, settings)]
 
 
 def disk_needed(videos: Sequence[Video], params: Params) -> float:

@@ -52,16 +52,25 @@ def init(
     )
 
 
-def check() -> None:
+def check(
+    boundaries: Annotated[
+        bool, typer.Option("--boundaries", help="Also list each annotation as it was read.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what was found as JSON.")] = False,
+) -> None:
     """Say what the pipeline will make of data/, before it starts. Exits with 1 on a problem."""
+    from surgphase.archive import preflight
     from surgphase.archive.inventory import inspect_data
-    from surgphase.archive.preflight import preflight
     from surgphase.config.params import read_params
 
     params = read_params()
-    lines, problems = preflight(inspect_data(params), params)
-    say(*lines)
-    if problems:
+    found = inspect_data(params)
+    lines, stops = preflight.preflight(found, params)
+    if as_json:
+        print(preflight.as_json(found, stops))
+    else:
+        say(*(preflight.boundaries(found.videos) if boundaries else ()), *lines)
+    if stops or found.problems:
         raise typer.Exit(1)
 
 

@@ -11,6 +11,7 @@ from surgphase.core import workspace
 from surgphase.errors import UserError
 
 if TYPE_CHECKING:
+    from surgphase.config.sections import LabelSettings
     from surgphase.evaluation.metrics import Scores
 
 TITLES = {"f1": "F1", "jaccard": "Jaccard", "f1_10": "F1@10", "f1_25": "F1@25", "f1_50": "F1@50"}
@@ -22,25 +23,26 @@ def score(
     frame_rate: Annotated[
         float | None, typer.Option(help="Frames a second, for files that count frames.")
     ] = None,
+    predicted_frame_rate: Annotated[
+        float | None, typer.Option(help="The predictions' own rate, if it differs.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Compare two folders of annotations, in any format that the pipeline reads."""
-    from surgphase.config.params import read_params
-    from surgphase.config.sections import LabelSettings
     from surgphase.evaluation import metrics
     from surgphase.labels.compare import compare
 
-    phases: list[str] = []
-    settings = LabelSettings(aliases={}, ignore=[], columns={}, frame_rate=None)
-    if workspace.PARAMS.exists():
-        params = read_params()
-        phases, settings = params.phases, params.labels
-    if frame_rate is not None:
-        if not 0 < frame_rate < math.inf:
-            raise UserError("--frame-rate must be a positive number, such as 25.")
+    for option, rate in (
+        ("--frame-rate", frame_rate),
+        ("--predicted-frame-rate", predicted_frame_rate),
+    ):
+        if rate is not None and not 0 < rate < math.inf:
+            raise UserError(f"{option} must be a positive number, such as 25.")
+    phases, settings = _settings()
+    if frame_rate:
         settings = settings.model_copy(update={"frame_rate": frame_rate})
 
-    comparison = compare(truth_dir, predicted_dir, phases, settings)
+    comparison = compare(truth_dir, predicted_dir, phases, settings, predicted_frame_rate)
     scores = metrics.score(comparison.truth, comparison.predicted, comparison.phases)
     for note in comparison.notes:
         typer.echo(f"note: {note}", err=True)
@@ -48,6 +50,24 @@ def score(
         typer.echo(json.dumps(scores.summary, indent=2))
     else:
         _show(scores)
+
+
+def _settings() -> tuple[list[str], "LabelSettings"]:
+    """A workspace's, or none. Many other projects have a `params.yaml` too."""
+    from surgphase.config.params import make_params, read_params
+
+    if workspace.PARAMS.exists():
+        try:
+            params = read_params()
+        except UserError:
+            if Path("stages/pseudo_label.py").exists():
+                raise
+            typer.echo(
+                f"note: {workspace.PARAMS} is not valid for surgphase, and is not used.", err=True
+            )
+        else:
+            return params.phases, params.labels
+    return [], make_params().labels
 
 
 def _show(scores: "Scores") -> None:

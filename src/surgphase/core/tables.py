@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import ZipFile
@@ -99,6 +99,12 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
+def misread(text: str) -> str:
+    """What to add to a message about text that is unknown, and may be from another code page."""
+    advice = " If the file shows other letters, save it as CSV UTF-8."
+    return advice if re.search("[\x80-\xff]", text) else ""
+
+
 def read_sheets(path: Path) -> dict[str, list[Row]]:
     """The rows that hold anything, by sheet. A text file is one sheet with an empty name."""
     if path.suffix.lower() in WORKBOOKS:
@@ -140,7 +146,8 @@ def _read_workbook(path: Path) -> dict[str, list[Row]]:
             for sheet, typed in zip(results, formulas, strict=True):
                 sheet.reset_dimensions()  # Some programs state too small a sheet.
                 typed.reset_dimensions()
-                rows = (list(map(_shown, *pair)) for pair in zip(sheet, typed, strict=True))
+                rows = [list(map(_shown, *pair)) for pair in zip(sheet, typed, strict=True)]
+                _fill_merged(rows, sheet)
                 sheets[sheet.title] = list(_tidy(enumerate(rows, 1)))
     except FileError:
         raise
@@ -150,6 +157,19 @@ def _read_workbook(path: Path) -> dict[str, list[Row]]:
             "it is damaged, has a password or is not a workbook. Save it again as xlsx or CSV.",
         ) from None
     return sheets
+
+
+def _fill_merged(rows: list[list[str]], sheet: Any) -> None:
+    """A cell that is merged over several rows is stored in the first alone."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:  # openpyxl lists them only if it loads every cell.
+        merged = re.findall(rb"<(?:\w+:)?mergeCell [^>]*?ref=.(\w+:\w+)", source.read())
+    for cells in merged:
+        column, first, _, last = range_boundaries(cells.decode())
+        for above, row in pairwise(rows[first - 1 : last]):
+            row += [""] * (column - len(row))
+            row[column - 1] = "".join(above[column - 1 : column])
 
 
 def _shown(cell: Any, typed: Any) -> str:
@@ -192,7 +212,8 @@ def _split(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 def _separator(text: str) -> str:
     """The character that cuts most of the first rows into the same number of cells."""
-    lines = list(islice(filter(str.strip, text[: 2**16].splitlines()), 2 * TITLE_ROWS))
+    filled = (line.rstrip(" ") for line in text[: 2**16].splitlines() if line.strip())
+    lines = list(islice(filled, 2 * TITLE_ROWS))
 
     def agreeing(separator: str) -> int:
         rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)

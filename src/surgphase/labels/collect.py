@@ -1,23 +1,26 @@
 """From a folder of annotations to a timeline for each annotated video."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 
 from surgphase.config.sections import LabelSettings
 from surgphase.core import workspace
+from surgphase.core.tables import misread
 from surgphase.core.timeline import NO_OPERATION, Timeline, clock, listed, pieces
 from surgphase.errors import Problem, UserError
-from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks, cut
+from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks, check_rivals, cut
 from surgphase.labels.fit import Extent as Extent
-from surgphase.labels.fit import check_length, rate_for, slack
-from surgphase.labels.formats.registry import OTHER_FORMAT, read_folder
+from surgphase.labels.fit import check_length, slack, timed
+from surgphase.labels.formats.registry import OTHER_FORMAT, Hints, read_folder
 from surgphase.labels.formats.reviews import SUFFIX
 from surgphase.labels.matching import SLIP, Videos, bare, by_folder, near_miss, video_name
 from surgphase.labels.vocabulary import Vocabulary
+from surgphase.video.recording import Numbering
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Annotations:
     """Whatever could leave an annotated video unlabelled or shifted. It must stop training."""
     problems: list[Problem] = field(default_factory=list)
     """What is only reported."""
+    remarks: list[Problem] = field(default_factory=list)
+    """What a reading rests on that the file does not confirm."""
 
     def block(self, draft: Draft, *reasons: str) -> None:
         about = f"{video_name(draft)}: " if draft.shared else ""
@@ -50,16 +55,18 @@ def collect_annotations(
     settings: LabelSettings,
     set_aside: Collection[str] = (),
     known_as: Mapping[str, str] | None = None,
+    numbering: Callable[[str], Numbering] = lambda _: Numbering(),
 ) -> Annotations:
     """`set_aside` names the videos that exist but cannot be used.
 
-    `known_as` gives the name under which to return a video that has two.
+    `known_as` gives the name under which to return a video that has two. `numbering` is asked
+    only about videos whose annotations count frames.
     """
     try:
         vocabulary = Vocabulary(phases, settings)
     except UserError as error:
         return Annotations(blocking=[Problem(workspace.PARAMS.as_posix(), str(error))])
-    files = read_folder(folder)
+    files = read_folder(folder, Hints(settings.columns, vocabulary.known))
     found = Annotations(blocking=files.unreadable)
     index = Videos({*videos, *set_aside})
     first_number = vocabulary.first_number(files.drafts)
@@ -80,7 +87,9 @@ def collect_annotations(
             else:
                 draft = vocabulary.translate(vocabulary.phase_track(draft), first_number)
                 extents = [videos[name] for name in names]
-                timelines = _timelines(draft, extents, settings.frame_rate)
+                timelines = _timelines(
+                    draft, extents, settings.frame_rate, partial(numbering, names[0]), found
+                )
                 for name, timeline in zip(names, timelines, strict=True):
                     if timeline.stated:
                         made[(known_as or {}).get(name, name)].append((draft, timeline))
@@ -102,7 +111,8 @@ def collect_annotations(
             found.block(draft, OTHER_FORMAT)
         else:
             found.report(draft, OTHER_FORMAT)
-    found.blocking, found.problems = map(_by_file, (found.blocking, found.problems))
+    lists = found.blocking, found.problems, found.remarks
+    found.blocking, found.problems, found.remarks = map(_by_file, lists)
     return found
 
 
@@ -122,7 +132,13 @@ def _videos_of(draft: Draft, index: Videos) -> list[str]:
     return []
 
 
-def _timelines(draft: Draft, videos: list[Extent], frame_rate: float | None) -> list[Timeline]:
+def _timelines(
+    draft: Draft,
+    videos: list[Extent],
+    frame_rate: float | None,
+    numbering: Callable[[], Numbering],
+    found: Annotations,
+) -> list[Timeline]:
     guesses = [mark for mark in draft.marks if mark.source not in (None, "manual", "reviewed")]
     if guesses:
         raise AnnotationError(
@@ -130,11 +146,18 @@ def _timelines(draft: Draft, videos: list[Extent], frame_rate: float | None) -> 
             "checked it. Write `reviewed` in a `source` column for the rows that were checked, "
             "and delete the others."
         )
-    check_marks(draft)
     starts = [0, *accumulate(video.duration for video in videos)]
     whole = _Playlist(starts.pop(), videos[0].frame_rate)
-    rate = rate_for(draft, whole, frame_rate)
+    check_rivals(draft, whole.duration)
+    check_marks(draft)
+    draft, rate, assumed = timed(draft, whole, frame_rate, numbering)
     check_length(draft, rate, whole)
+    if assumed:
+        remark = (
+            f"its frames are assumed to be counted at the video's own {rate:.5g} a second. "
+            "Set `labels.frame_rate` if they were counted at another rate."
+        )
+        found.remarks.append(Problem(draft.path.as_posix(), remark))
     timeline = assemble(draft, rate, whole.duration)
     said = draft.layer != "whole" or any(mark.label for mark in draft.marks)
     if not (said and timeline.stated):
@@ -221,12 +244,12 @@ def _report_orphans(
         found.block(
             draft,
             f"no video is called {_called(draft)}, but {doubt}. Use that name if it is meant, "
-            "and otherwise remove this annotation.",
+            f"and otherwise remove this annotation.{misread(''.join(draft.names))}",
         )
     for drafts in absent.values():
         names = list(dict.fromkeys(map(_called, drafts)))
         listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
-        found.report(drafts[0], f"no video is called {listed}.")
+        found.report(drafts[0], f"no video is called {listed}.{misread(listed)}")
 
 
 def _called(draft: Draft) -> str:

@@ -1,20 +1,33 @@
 """Two folders of annotations on one clock and with one set of phases, without their videos."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from surgphase.config.sections import LabelSettings
-from surgphase.core.timeline import NO_OPERATION, Timeline, clock
+from surgphase.core.tables import misread
+from surgphase.core.timeline import NO_OPERATION, Timeline, clock, pieces
 from surgphase.errors import UserError
-from surgphase.labels.draft import AnnotationError, Draft, assemble, check_marks
-from surgphase.labels.fit import exact_reading, why_short
-from surgphase.labels.formats.registry import OTHER_FORMAT, read_folder
+from surgphase.labels.draft import (
+    AnnotationError,
+    Draft,
+    assemble,
+    check_marks,
+    check_rivals,
+    in_frames,
+)
+from surgphase.labels.fit import SAMPLED_RATES, Reading, ends_with, from_timecodes, readings
+from surgphase.labels.formats.registry import OTHER_FORMAT, Hints, read_folder
 from surgphase.labels.matching import Videos, bare, video_name
 from surgphase.labels.vocabulary import Vocabulary, key
 
 ANY_RATE = 25.0  # When both sides count frames, the scores do not depend on the rate.
+# By how much another rate or unit must raise a video's accuracy to cast doubt on the given one:
+# one with which both sides end together, such a one of the many rates of sampling, and any other.
+GAIN_AT_END, GAIN_SAMPLED, GAIN = 0.01, 0.11, 0.3
 
 
 @dataclass
@@ -31,19 +44,29 @@ class _Video(NamedTuple):
 
 
 def compare(
-    truth: Path, predicted: Path, phases: Sequence[str], settings: LabelSettings
+    truth: Path,
+    predicted: Path,
+    phases: Sequence[str],
+    settings: LabelSettings,
+    predicted_rate: float | None = None,
 ) -> Comparison:
     """Labels that are not among `phases`, which may be empty, stand for themselves."""
     found = Comparison()
     faults: list[str] = []
-    sides = [_read(folder, faults, found.notes) for folder in (truth, predicted)]
+    known = Vocabulary(phases, settings).known
+    sides = [
+        _read(folder, Hints(settings.columns, known, predictions), faults, found.notes)
+        for folder, predictions in ((truth, False), (predicted, True))
+    ]
     _refuse(faults)
     sides = _translate(sides, phases, settings, faults)
     _refuse(faults)
     pairs = _pair(sides[0], sides[1], faults, found.notes)
     for name, pair in pairs.items():
         try:
-            found.truth[name], found.predicted[name] = _timelines(pair, settings.frame_rate)
+            found.truth[name], found.predicted[name] = _timelines(
+                pair, settings.frame_rate, predicted_rate
+            )
         except UserError as error:
             faults.append(str(error))
     _refuse(faults)
@@ -52,10 +75,17 @@ def compare(
         dict.fromkeys(s.phase for timeline in side.values() for s in timeline.segments)
         for side in (found.truth, found.predicted)
     )
-    _check_phases(list(true), list(guessed))
+    _check_phases(list(true), list(guessed), phases)
     found.phases = list(dict.fromkeys([*phases, *sorted(true | guessed, key=_numbers_in_order)]))
     if extra := [phase for phase in guessed if phase not in true]:
         found.notes.append(f"predicted, but nowhere in the truth: {', '.join(extra[:10])}.")
+    if short := [
+        name for name in pairs if _end(found.predicted[name]) < 0.9 * _end(found.truth[name])
+    ]:
+        found.notes.append(
+            "the prediction stops well before the truth's last phase ends, and the rest counts as "
+            f"wrong: {', '.join(short[:10])}."
+        )
     sources = [{m.source for pair in pairs.values() for m in pair[i].marks} for i in (0, 1)]
     if sources[0] - {None, "manual", "reviewed"}:
         found.notes.append("the truth includes a model's labels, so these scores show agreement.")
@@ -69,10 +99,14 @@ def _refuse(faults: list[str]) -> None:
         raise UserError("\n  ".join(["nothing was scored.", *dict.fromkeys(faults)]))
 
 
-def _read(folder: Path, faults: list[str], notes: list[str]) -> list[Draft]:
+def _end(timeline: Timeline) -> float:
+    return timeline.segments[-1].end if timeline.segments else 0
+
+
+def _read(folder: Path, hints: Hints, faults: list[str], notes: list[str]) -> list[Draft]:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a folder. Give two folders of annotations.")
-    files = read_folder(folder)
+    files = read_folder(folder, hints)
     faults += map(str, files.unreadable)
     notes += [f"{draft.path}: {OTHER_FORMAT}" for draft in files.foreign]
     drafts = [
@@ -112,7 +146,6 @@ def _translate(
         for draft in side:
             try:
                 kept.append(vocabulary.translate(draft, first_number))
-                check_marks(draft)
             except AnnotationError as error:
                 faults += [f"{draft.path}: {reason}" for reason in error.reasons]
     return translated
@@ -160,63 +193,147 @@ def _pair(
         notes.append(f"predictions without a truth, which are left out: {unused}.")
     faults += [
         f"{draft.path}: there is no prediction for {name!r}. Add it, or remove this truth."
+        + misread(name)
         for name, draft in videos.items()
         if name not in guesses
     ]
     return {name: (videos[name], guess) for name, guess in guesses.items()}
 
 
-def _timelines(pair: tuple[Draft, Draft], frame_rate: float | None) -> list[Timeline]:
-    rates = [_rate(draft, other, frame_rate) for draft, other in (pair, pair[::-1])]
-    ends = [(draft.length or draft.reach) / rate for draft, rate in zip(pair, rates, strict=True)]
-    order = sorted(range(2), key=lambda side: (ends[side], not pair[side].open_ended))
-    shorter, longer = (pair[side] for side in order)
-    if longer.open_ended and not longer.length:
-        raise UserError(
-            f"{longer.path}: without the video, nothing says when the last phase of "
-            f"{video_name(longer)!r} ends. Add a row with that time and no phase."
-        )
-    # Each side stands in for the video of the other.
-    short, long = (_Video(ends[side], frame_rate or ANY_RATE) for side in order)
-    doubts = [(shorter, why_short(shorter, rates[order[0]], long, sampled=False))]
-    if longer.unit != "frames" and long.duration > 20 * short.duration and shorter.marks[1:]:
-        doubts.insert(0, (longer, exact_reading(longer, short)))
-    for draft, reading in doubts:
-        if reading:
-            raise UserError(
-                f"{shorter.path} reaches {clock(short.duration)}, but {longer.path} reaches "
-                f"{clock(long.duration)}. {draft.path} would fit {reading.meaning}. "
-                "Write both in one unit and at one frame rate."
-            )
-    timelines = []
-    for draft, rate in zip(pair, rates, strict=True):
-        try:
-            timelines.append(assemble(draft, rate, long.duration))
-        except AnnotationError as error:
-            raise UserError(f"{draft.path}: {error}") from None
+class _Side(NamedTuple):
+    draft: Draft
+    rate: float
+    """How many of the draft's units make a second."""
+
+    @property
+    def end(self) -> float:
+        return (self.draft.length or self.draft.reach) / self.rate
+
+
+@contextmanager
+def _about(draft: Draft) -> Iterator[None]:
+    try:
+        yield
+    except AnnotationError as error:
+        raise UserError(f"{draft.path}: {error}") from None
+
+
+def _timelines(
+    pair: tuple[Draft, Draft], frame_rate: float | None, predicted_rate: float | None
+) -> list[Timeline]:
+    """Each side stands in for the video of the other."""
+    truth = _side(*pair, frame_rate, predicted_rate)
+    guess = _side(*pair[::-1], predicted_rate or frame_rate, frame_rate)
+    longer = max(truth, guess, key=lambda side: (side.end, not side.draft.open_ended))
+    for side in (truth, guess):
+        with _about(side.draft):
+            check_rivals(side.draft, longer.end)
+            check_marks(side.draft)
+    timelines = _assembled(truth, guess)
     if not timelines[0].segments:
         raise UserError(f"{pair[0].path}: it gives no time a phase. Fill it in, or remove it.")
+    _check_one_clock(truth, guess, _accuracy(*timelines), settled=predicted_rate is not None)
+    if longer.draft.open_ended and not longer.draft.length:
+        raise UserError(
+            f"{longer.draft.path}: without the video, nothing says when the last phase of "
+            f"{video_name(longer.draft)!r} ends. Add a row with that time and no phase."
+        )
     return timelines
 
 
-def _rate(draft: Draft, other: Draft, frame_rate: float | None) -> float:
+def _side(draft: Draft, other: Draft, given: float | None, others: float | None) -> _Side:
+    """`given` is the frame rate that the user gave for this side, and `others` for the other."""
+    if draft.unit in ("timecode", "drop-frame"):
+        if not given:
+            raise UserError(f"{draft.path}: its timecodes count frames. Give --frame-rate.")
+        with _about(draft):
+            draft = from_timecodes(draft, given)
+    if draft.maybe_frames and given:
+        other_rate = other.frame_rate or others or ANY_RATE if other.unit == "frames" else 1
+        if draft.reach > max(2, given / 2) * other.reach / other_rate:
+            draft = in_frames(draft)
     if draft.unit != "frames":
-        return 1
-    if rate := draft.frame_rate or frame_rate or _fixed_rate(draft):
-        return rate
-    if other.unit == "frames":
-        return other.frame_rate or _fixed_rate(other) or ANY_RATE
+        return _Side(draft, 1)
+    if rate := draft.frame_rate or given or draft.fixed_rate:
+        return _Side(draft, rate)
+    if other.unit == "frames" and not others:
+        return _Side(draft, other.frame_rate or other.fixed_rate or ANY_RATE)
+    if not other.marks:
+        return _Side(draft, ANY_RATE)
     raise UserError(
-        f"{draft.path}: it counts frames and {other.path} counts seconds. Give --frame-rate."
+        f"{draft.path}: it counts frames, at a rate that {other.path} does not show. "
+        "Give --frame-rate."
     )
 
 
-def _fixed_rate(draft: Draft) -> float | None:
-    """A data set has one rate. An annotation tool's usual rate is only its default."""
-    return draft.usual_rate if draft.step or draft.first_number else None
+def _assembled(*sides: _Side) -> list[Timeline]:
+    timelines = []
+    for draft, rate in sides:
+        with _about(draft):
+            timelines.append(assemble(draft, rate, max(side.end for side in sides)))
+    return timelines
 
 
-def _check_phases(true: list[str], guessed: list[str]) -> None:
+def _accuracy(truth: Timeline, guess: Timeline) -> float:
+    both = pieces(truth.segments, guess.segments)
+    right = sum(at.end - at.start for at, (a, b) in both if a and b and a[0].phase == b[0].phase)
+    return right / (sum(each.end - each.start for each in truth.segments) or 1)
+
+
+def _check_one_clock(truth: _Side, guess: _Side, accuracy: float, *, settled: bool) -> None:
+    """Either side may stop early, unless another rate or unit makes the two agree much better."""
+    if not guess.end or abs(math.log(truth.end / guess.end)) < 0.02:
+        return
+    doubts = []
+    for side, other in ((guess, truth), (truth, guess)):
+        for reading, least in _other_readings(side, other, settled=settled):
+            moved = side._replace(rate=reading.rate)
+            with suppress(UserError):
+                sides = (moved, guess) if side is truth else (truth, moved)
+                if (gain := _accuracy(*_assembled(*sides)) - accuracy) > least:
+                    # Of two explanations, a frame rate is the likelier to have been left out.
+                    doubts.append(((round(gain, 1), side.draft.unit == "frames"), side, reading))
+    if not doubts:
+        return
+    _, side, reading = max(doubts, key=lambda doubt: doubt[0])
+    if truth.draft.unit == guess.draft.unit == "frames":
+        rates = (reading.rate if each is side else each.rate for each in (truth, guess))
+        fix = "give `--frame-rate {:.5g} --predicted-frame-rate {:.5g}`".format(*rates)
+    elif side.draft.unit == "frames" or (side.draft.maybe_frames and "frames" in reading.meaning):
+        fix = f"give `--frame-rate {reading.rate:.5g}`"
+    else:
+        fix = reading.fix
+    raise UserError(
+        f"{side.draft.path}: it reaches {clock(side.end)}, but "
+        f"{(other := guess if side is truth else truth).draft.path} reaches {clock(other.end)}. "
+        f"It would fit {reading.meaning}: {fix}. If one does stop early, mark the rest with a row "
+        "whose phase is empty."
+    )
+
+
+def _other_readings(side: _Side, other: _Side, *, settled: bool) -> Iterator[tuple[Reading, float]]:
+    """Those that bring `side`'s end nearer to the other's, each with the gain that it needs."""
+    draft, frames = side.draft, side.draft.unit == "frames"
+    if draft.frame_rate or any(mark.source for mark in draft.marks) or (frames and settled):
+        return
+    video = _Video(other.end, other.rate if other.draft.unit == "frames" else ANY_RATE)
+    for reading in readings(draft, video, sampled=True):
+        end = draft.reach / reading.rate
+        if abs(math.log(end / other.end)) < abs(math.log(side.end / other.end)) - 0.02:
+            at_end = GAIN_SAMPLED if reading.rate in SAMPLED_RATES else GAIN_AT_END
+            yield reading, at_end if ends_with(draft, reading.rate, video) else GAIN
+    if frames and (side.end < other.end or other.draft.unit != "frames"):
+        rate = draft.reach / other.end
+        yield Reading(rate, f"at {rate:.5g} frames a second", ""), GAIN
+
+
+def _check_phases(true: list[str], guessed: list[str], phases: Sequence[str]) -> None:
+    only_true, only_guessed = (
+        [label for label in one if label not in other]
+        for one, other in ((true, guessed), (guessed, true))
+    )
+    strangers = [label for label in only_true + only_guessed if label not in phases]
+    unshared = len(only_true) == len(true) or any(map(misread, strangers))
     if all(map(_is_number, true + guessed)) and len(true) > 2:
         numbers, others = ({int(key(phase)) for phase in side} for side in (true, guessed))
         if others in ({n + 1 for n in numbers}, {n - 1 for n in numbers}):
@@ -228,4 +345,10 @@ def _check_phases(true: list[str], guessed: list[str]) -> None:
         raise UserError(
             "one folder names its phases and the other numbers them. Run this in a workspace "
             "whose params.yaml lists the phases in that order."
+        )
+    if strangers and only_true and only_guessed and unshared:
+        named = [max(labels, key=misread) for labels in (only_true, only_guessed)]
+        raise UserError(
+            f"only the truth has {named[0]!r}, and only the predictions have {named[1]!r}. Spell "
+            f"the phases alike, or give `labels.aliases` in params.yaml.{misread(''.join(named))}"
         )

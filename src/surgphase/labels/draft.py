@@ -1,8 +1,9 @@
 """What a file says about one video, and how those marks become a timeline."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,12 +11,12 @@ from surgphase.core.timeline import NO_OPERATION, Segment, Source, Timeline, clo
 from surgphase.errors import UserError
 
 # How the times were written. A "number" had no unit beside it, and a "clock" is `[hh:]mm:ss`.
-Unit = Literal["seconds", "milliseconds", "number", "clock", "frames"]
+# Until its rate is known, a timecode is whole seconds and a thousandth for each frame.
+Unit = Literal["seconds", "milliseconds", "number", "clock", "frames", "timecode", "drop-frame"]
 
 MAX_REASONS = 10
-
-
-SLIP = 0.05  # Seconds by which neighbours may overlap, or one frame if that is longer.
+SLIP = 0.05  # Seconds by which neighbours may always overlap, or one frame if that is longer.
+MAX_OVERLAP = 1.0  # And by which they may if that is less than half of each. The later one wins.
 
 
 class AnnotationError(UserError):
@@ -45,6 +46,14 @@ class Mark(NamedTuple):
     """Whether its label is in `labels.ignore`: there is no operation, unless a phase says so."""
 
 
+class Rival(NamedTuple):
+    """Another way to read some cells, which only too short a video rules out."""
+
+    shortest: float
+    """The seconds of video that it needs."""
+    reason: str
+
+
 @dataclass(frozen=True)
 class Draft:
     marks: list[Mark]
@@ -59,6 +68,11 @@ class Draft:
     """The video's length according to the file, in the unit of the marks."""
     step: float = 0
     """The distance between rows, in a table with a row for each frame."""
+    origin: int = 0
+    """The number that the file gives frame 0."""
+    rivals: tuple[Rival, ...] = ()
+    maybe_frames: bool = False
+    """Whether its starts and ends are whole numbers under no title."""
     maybe_ends: bool = False
     """Whether nothing shows that its single times are starts: no title, and no time 0."""
     frame_rate: float | None = None
@@ -83,11 +97,38 @@ class Draft:
         return max((m.start if m.end is None else m.end for m in self.marks), default=0)
 
     @property
+    def fixed_rate(self) -> float | None:
+        """A data set has one rate. An annotation tool's usual rate is only its default."""
+        return self.usual_rate if self.step or self.first_number else None
+
+    @property
     def open_ended(self) -> bool:
         """Whether the last phase lasts until the end of the video."""
         return any(
             m.end is None and m.label for m in sorted(self.marks, key=lambda m: m.start)[-1:]
         )
+
+
+def retimed(draft: Draft, time: Callable[[float], float]) -> Draft:
+    marks = [
+        mark._replace(start=time(mark.start), end=None if mark.end is None else time(mark.end))
+        for mark in draft.marks
+    ]
+    return replace(draft, marks=marks)
+
+
+def in_frames(draft: Draft) -> Draft:
+    """A last frame belongs to its phase, unless phases start on each other's last frames."""
+    marks = draft.marks
+    gaps = [after.start - before.end for before, after in pairwise(marks) if before.end is not None]
+    if gaps.count(0) <= gaps.count(1):
+        marks = [mark._replace(end=mark.end + 1) if mark.end else mark for mark in marks]
+    return replace(draft, marks=marks, unit="frames")
+
+
+def check_rivals(draft: Draft, duration: float) -> None:
+    if possible := [rival for rival in draft.rivals if rival.shortest <= duration]:
+        raise AnnotationError(possible[0].reason)
 
 
 def check_marks(draft: Draft) -> None:
@@ -122,7 +163,10 @@ def _timeline(marks: list[Mark], rate: float, slip: float) -> Timeline:
             if last.phase == segment.phase and (last.source == segment.source or end <= last.end):
                 segments[-1] = replace(last, end=max(end, last.end))
                 continue
-            slipped = last.end - start <= slip and last.start < start and last.end < end
+            allowed = min(MAX_OVERLAP + 1e-6, (last.end - last.start) / 2, (end - start) / 2)
+            slipped = (
+                last.end - start <= max(slip, allowed) and last.start < start and last.end < end
+            )
             if not slipped and last.phase != segment.phase:
                 faults.append(
                     f"{mark.place}: {mark.label} starts at {clock(start)}, but {last.phase} "

@@ -2,7 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from surgphase.labels.draft import Rival
 
 SECONDS_IN = {"ms": 0.001, "s": 1.0, "min": 60.0, "h": 3600.0, "h:min": 60.0}
 _UNITS = {
@@ -10,9 +14,11 @@ _UNITS = {
     "s": "s|secs?|seconds?",
     "min": "m|mins?|minutes?",
     "h": "h|hrs?|hours?",
-    "frames": "f|frames?",
+    "frames": "f|frames?|images?|img|pictures?",
 }
-_FILLER = re.compile(r"time|timestamp|timecode|no|nr|num|number|index|idx|id|in|at|of|video|phase")
+_FILLER = re.compile(
+    r"time|timestamp|timecode|tc|no|nr|num|number|index|idx|id|int|name|path|in|at|of|video|phase"
+)
 _FILLED = re.compile(rf"({'|'.join(_UNITS.values())}|hh|mm|ss|{_FILLER.pattern})")
 _ROLES = {"start": "start|begin|onset|from", "end": "end|stop|finish|offset|until|to"}
 _ROLES["duration"] = "dur|duration|length|dauer|dur[ée]e|durata|duraci[óo]n"
@@ -20,6 +26,12 @@ _ROLES["duration"] = "dur|duration|length|dauer|dur[ée]e|durata|duraci[óo]n"
 _NUMBER = r"(?:\d+(?:[.,]\d*)?|[.,]\d+)"
 _PLAIN = re.compile(rf"\+?{_NUMBER}(?:e[+-]?\d\d?)?")
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)(am|pm)?")
+TIMECODE = re.compile(r"(\d\d?)[:;]([0-5]\d)[:;]([0-5]\d)[:;](\d\d)")
+PICTURE = re.compile(
+    r"(|.*(?:[^\W\d]|[/\\]|\w-))(\d{1,9})(?:\.(?:jpe?g|png|bmp|tiff?|webp))?", re.I
+)
+_TWO_FIELDS = re.compile(r"\d+:[0-5]?\d")
+_HOURS_AND_MINUTES = re.compile(r"([01]\d|2[0-3]|\d(?=\D))[:.,]?([0-5]\d)|0")
 _WORDED = re.compile(rf"({_NUMBER})([a-z]+)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -31,6 +43,7 @@ def time_title(title: str) -> tuple[str, str] | None:
     words = re.findall(r"[^\W_]+", spaced)
     if len(words) == 1 and (joined := re.fullmatch(r"(start|end|stop|frame)(\w{2,})", words[0])):
         words = list(joined.groups())
+    words[-1:] = [{"in": "start", "out": "end"}.get(word, word) for word in words[-1:]]
     roles = [r for word in words for r, names in _ROLES.items() if re.fullmatch(names, word)]
     if len(roles) > 1 or sum(not _FILLED.fullmatch(word) for word in words) > len(roles):
         return None
@@ -40,12 +53,18 @@ def time_title(title: str) -> tuple[str, str] | None:
     role = (roles or ["time"])[0]
     if re.search(r"\bh+ ?: ?(m+|min)\b(?! ?:)", spaced):
         return role, "h:min"
-    return role, "" if ":" in title or not units else units[-1]
+    if re.search(r"(?<![:\w])(m+|min) ?: ?(s+|sec)\b", spaced):
+        return role, "min:s"
+    if ":" in title or not units:
+        return role, ""
+    # In ELAN's `ss.msec`, the milliseconds are the decimals.
+    decimals = units[-1] == "ms" and ("ss" in words or "s" in units)
+    return role, "s" if decimals else units[-1]
 
 
 def parse_time(text: str, unit: str, *, thousands: bool = False) -> float | None:
     """A cell in seconds, or in frames if that is the `unit`. None if it is no time."""
-    if len(text) > 40:
+    if len(text) > (255 if unit == "frames" else 40):
         return None
     if text.isdecimal():
         return float(text) * SECONDS_IN.get(unit, 1)
@@ -55,7 +74,9 @@ def parse_time(text: str, unit: str, *, thousands: bool = False) -> float | None
     if _PLAIN.fullmatch(text):
         return _number(text) * SECONDS_IN.get(unit, 1)
     if unit == "frames":
-        return None
+        return float(picture[2]) if (picture := PICTURE.fullmatch(text)) else None
+    if code := TIMECODE.fullmatch(text):
+        return 3600 * int(code[1]) + 60 * int(code[2]) + int(code[3]) + int(code[4]) / 1000
     if clock := _CLOCK.fullmatch(text):
         hours = int(clock[1] or 0)
         if clock[4]:  # A spreadsheet may show 0:01:30 as 12:01:30 AM.
@@ -77,6 +98,87 @@ def maybe_thousands(cells: Iterable[str]) -> list[str]:
     decimals = (cell for cell in odd if _PLAIN.fullmatch(cell) and not _EITHER.fullmatch(cell))
     signs = set("".join(decimals))
     return [cell for cell in doubtful if cell[-4] not in signs]
+
+
+class Written(NamedTuple):
+    """A time and its cell."""
+
+    place: str
+    text: str
+    seconds: float
+
+
+def rivals(rows: Sequence[Sequence[Written]], unit: str, titles: Sequence[str]) -> Iterator[Rival]:
+    """How else one video's times could be meant. A row has a start, and perhaps an end."""
+
+    def stating(stated: str) -> str:
+        roles = zip(titles, ("start", "end"), strict=False)
+        columns = ", ".join(f"{title}: {role} ({stated})" for title, role in roles)
+        return f", or set `labels.columns: {{{columns}}}` in params.yaml" if columns else ""
+
+    cells = [cell for row in rows for cell in row]
+    if unit in ("", "min:s"):
+        yield from _numbers_among_clocks(cells, stating("s"))
+    if not unit:
+        colons = any(":" in cell.text for cell in cells)
+        yield from _times_of_day(rows, stating("mm:ss" if colons else "s"))
+        yield from _past_the_hour(rows, stating("mm:ss"))
+    first = min(cells, key=lambda cell: cell.seconds)
+    if TIMECODE.fullmatch(first.text) and first.seconds >= 3600:
+        yield Rival(
+            0,
+            f"{first.place}: the timecodes begin at {first.text}, and an editor's timeline may "
+            "start at 01:00:00:00. Count from 00:00:00:00, with a row there whose phase is empty.",
+        )
+
+
+def _numbers_among_clocks(cells: Sequence[Written], setting: str) -> Iterator[Rival]:
+    clocks = [cell for cell in cells if re.search(r"[:hm]", cell.text)]
+    same = {0, *(cell.seconds for cell in clocks)}
+    for before, cell, after in zip([None, *cells], cells, [*cells[1:], None], strict=False):
+        if not clocks or cell.seconds in same or not _PLAIN.fullmatch(cell.text):
+            continue
+        as_minutes = 60 * int(cell.seconds)
+        in_order = not before or before.seconds <= cell.seconds
+        if not (in_order and after and cell.seconds < after.seconds < as_minutes):
+            yield Rival(
+                as_minutes - 60 if in_order else 0,
+                f"{cell.place}: beside {clocks[0].text!r}, {cell.text!r} may be seconds or "
+                f"minutes. Write every time as hh:mm:ss{setting} if it is seconds.",
+            )
+
+
+def _times_of_day(rows: Sequence[Sequence[Written]], setting: str) -> Iterator[Rival]:
+    """Or hours and minutes from the start. Either makes an operation a sixtieth of its length."""
+    cells = [*(row[0] for row in rows), *rows[-1][1:]]
+    matches = [match for cell in cells if (match := _HOURS_AND_MINUTES.fullmatch(cell.text))]
+    if len(rows) < 2 or len(matches) < len(cells):
+        return
+    minutes = [60 * int(match[1] or 0) + int(match[2] or 0) for match in matches]
+    # A clock comes round at midnight, and some at noon.
+    round_the_clock = sum(b - a if a <= b else (b - a) % 720 for a, b in pairwise(minutes))
+    if span := min(round_the_clock, max(minutes) - min(minutes)):
+        yield Rival(
+            60 * span / 2,  # The notes may run on after the recording.
+            f"{cells[0].place}: {cells[0].text} to {cells[-1].text} is a sliver of the video, so "
+            "these may be times of day, or meant as hours and minutes. Write hh:mm:ss from the "
+            f"video's first frame{setting} if they are right.",
+        )
+
+
+def _past_the_hour(rows: Sequence[Sequence[Written]], setting: str) -> Iterator[Rival]:
+    """Rows may come in any order, but `1:05` after `10:30` may be in order."""
+    spans = sorted([cell.seconds for cell in row] for row in rows)
+    seamless = all(a[0] <= a[-1] == b[0] <= b[-1] for a, b in pairwise(spans))
+    reversed_ = len(rows) > 2 and all(a[0].seconds > b[0].seconds for a, b in pairwise(rows))
+    pairs = [] if seamless or reversed_ else [(a[0], b[0]) for a, b in pairwise(rows)]
+    for before, cell in (*pairs, *((row[0], row[-1]) for row in rows)):
+        if 60 <= cell.seconds < before.seconds and _TWO_FIELDS.fullmatch(cell.text):
+            yield Rival(
+                60 * cell.seconds - 60,
+                f"{cell.place}: {cell.text} comes after {before.text}, so it may be hours and "
+                f"minutes. Write hh:mm:ss{setting} if it is minutes and seconds.",
+            )
 
 
 def _unit(word: str) -> str:

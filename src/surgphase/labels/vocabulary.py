@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from functools import lru_cache
 
 from surgphase.config.sections import LabelSettings
+from surgphase.core.tables import misread
 from surgphase.core.timeline import NO_OPERATION
 from surgphase.errors import UserError
 from surgphase.labels.draft import MAX_REASONS, AnnotationError, Draft, Mark
@@ -53,6 +54,11 @@ class Vocabulary:
         self._meanings |= dict.fromkeys(self._ignored, "")
         # Once some numbers have a stated meaning, the others are not guessed.
         self._counts = not any(label.isdecimal() for label in names | aliases)
+
+    @property
+    def known(self) -> list[str]:
+        """The keys of the labels that are words and have a meaning."""
+        return [label for label in self._meanings if label and not label.lstrip("-").isdecimal()]
 
     def phase_track(self, draft: Draft) -> Draft:
         """The draft without its tracks of other things, such as instruments or comments."""
@@ -131,7 +137,7 @@ class Vocabulary:
         hint = "" if numeric else f" The nearest is {self._nearest(label)!r}."
         return (
             f"{mark.place}: {label!r} is not a phase.{hint} Mend it, or add it to `phases`, "
-            "`labels.aliases` or `labels.ignore` in params.yaml."
+            f"`labels.aliases` or `labels.ignore` in params.yaml.{misread(label)}"
         )
 
     def _nearest(self, label: str) -> str:

@@ -45,6 +45,15 @@ class VideoFacts:
     height: int
 
 
+@dataclass(frozen=True)
+class Numbering:
+    """How a recording's frames are numbered, for annotations that count them."""
+
+    first: int = 0  # In a folder, the number in the first picture's name
+    step: int = 1  # And by how much those numbers go up
+    drift: float = 0  # The most seconds by which a frame is off the time that a steady rate gives
+
+
 class VideoError(UserError):
     """A part that cannot be used. The rest of the archive can go on without it.
 

@@ -138,7 +138,8 @@ def test_label_studios_other_shapes(tmp_path):
 def test_two_annotators_in_label_studio(tmp_path):
     first, second = {"result": regions(24, SECONDS[:1])}, {"result": regions(24)}
     videos = {"op": video(50, 24)}
-    assert "different annotation" in refusal(collect(tmp_path, export(first, second), videos))
+    found = collect(tmp_path, export(first, second), videos, frame_rate=24)
+    assert "different annotation" in refusal(found)
     found = collect(tmp_path, export(first, second | {"ground_truth": True}), videos)
     assert spans(found) == SECONDS
 

@@ -18,6 +18,8 @@ _numbers: list[bytes] = []
 
 def is_sidecar(path: Path, others: Collection[Path]) -> bool:
     """The data sets also list the tools in view, and the phases again by timestamp."""
+    if path.name == "action_discrete.txt":  # SAR-RARP50's, for every sixth frame.
+        return path.with_name("action_continuous.txt") in others
     if match := re.fullmatch(r"(.+)[-_]timestamp\.txt", path.name):
         return any(other.stem in (match[1], f"{match[1]}-phase") for other in others)
     return path.name.endswith("-tool.txt")

@@ -1,23 +1,33 @@
 """Which column of an annotation table holds what."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
-from surgphase.core.tables import TITLE_ROWS, Row, Table, fold
+from surgphase.core.tables import TITLE_ROWS, Row, Table, fold, misread
 from surgphase.labels.draft import AnnotationError
 from surgphase.labels.times import parse_time, time_title
 
 # Where a table has several of these, the earliest counts.
-PHASE_TITLES = (
-    *("phase", "phases", "phase name", "phase label", "surgical phase", "phase id", "phase index"),
-    *("phase number", "label", "label name", "step", "stage", "class", "annotation", "event"),
+PHASE_TITLES = tuple(
+    form.format(noun)
+    for noun in (
+        *("phase", "label", "step", "stage", "class", "annotation", "event"),
+        *("gesture", "action", "activity", "task"),
+    )
+    for form in (
+        *("{}", "{}s", "{} name", "{} label", "surgical {}"),
+        *("{} id", "{} index", "{} number", "int {}", "{} gt"),
+    )
 )
 VIDEO_TITLES = (
     *("video", "video name", "video id", "video file", "file", "file name", "recording"),
-    *("operation", "case", "case id"),
+    *("operation", "case", "case id", "int video"),
 )
-
+_CATARACT_1K = {"caseid", "comment", "frame", "endframe"}  # Its phases are the comments.
+_OURS = {"overrules", "confidence"}  # The files that this program writes need no other titles.
 
 _DOTTED_CLOCK = re.compile(r"\b(h+[.,](m+|min)|(m+|min)[.,](s+|sec))\b", re.IGNORECASE)
 
@@ -36,6 +46,75 @@ class Columns:
     video: int | None = None
     instants: bool = False
     """Whether the first time is not called a start, so that there may be a row for each frame."""
+
+
+def retitled(rows: list[Row], titles: Mapping[str | int, str]) -> list[Row]:
+    """With `labels.columns` in the header. Its numbers title an untitled table that wide."""
+    named = {fold(old): new for old, new in titles.items() if isinstance(old, str)}
+    if set(map(fold, rows[0].cells)) >= _CATARACT_1K:
+        named.setdefault("comment", "phase")
+    width = max((old for old in titles if isinstance(old, int)), default=0)
+    first = _filled(rows[0])
+    if width == len(first) and any(parse_time(cell, "") is not None for cell in first):
+        return [Row(0, [titles.get(number, "") for number in range(1, width + 1)]), *rows]
+    header = max(rows[:TITLE_ROWS], key=lambda row: len(named.keys() & map(fold, row.cells))).cells
+    old = [fold(title) for title in header]
+    if not named.keys() & old or _OURS.intersection(old):
+        return rows
+    taken = {_role(named[title]) for title in old if title in named}
+    new = [named.get(fold(title), "" if _role(title) in taken else title) for title in header]
+    return [Row(row.line, new) if row.cells == header else row for row in rows]
+
+
+def _role(title: str) -> str:
+    if fold(title) in map(fold, PHASE_TITLES):
+        return "phase"
+    return (time_title(title) or [fold(title)])[0].replace("time", "start")
+
+
+def _filled(row: Row) -> list[str]:
+    """Its cells, without the empty ones after the last."""
+    return row.cells[: max(index for index, cell in enumerate(row.cells) if cell) + 1]
+
+
+def why_no_columns(rows: list[Row]) -> str:
+    """Which column is missing, and the setting that would name it."""
+
+    def is_time(cell: str) -> bool:
+        return parse_time(cell, "") is not None
+
+    above = list(takewhile(lambda row: not any(map(is_time, row.cells)), rows[:TITLE_ROWS]))
+    if not above:
+        titles = iter(["start", "end"])
+        columns = {
+            number: next(titles, "other") if is_time(cell) else "phase"
+            for number, cell in enumerate(_filled(rows[0]), 1)
+        }
+        return (
+            f"line {rows[0].line}: the table has no header. Title its columns `start`, `end` and "
+            "`phase`, or give each by number in params.yaml, such as `labels.columns: "
+            f"{{{', '.join(f'{number}: {title}' for number, title in columns.items())}}}`."
+        )
+    header = max(reversed(above), key=lambda row: sum(map(bool, row.cells)))
+    below = next((row for row in rows if row.line > header.line), header)
+    roles = {_role(title) for title in header.cells}
+    missing = [role for role in ("phase", "start") if role not in roles]
+    free = [
+        (title, is_time(below.cell(index)))
+        for index, title in enumerate(header.cells)
+        if title and _role(title) not in ("phase", "start", "end", *map(fold, VIDEO_TITLES))
+    ]
+    guesses = {
+        role: next((title for title, timed in free if timed == (role == "start")), "TITLE")
+        for role in missing
+    }
+    listed = ", ".join(filter(None, header.cells))[:120]
+    return (
+        f"line {header.line}: none of its columns ({listed}) is known to hold the "
+        f"{' or the '.join(f'`{role}`' for role in missing)}. Change the title, or name the column "
+        "in params.yaml, such as `labels.columns: "
+        f"{{{', '.join(f'{title}: {role}' for role, title in guesses.items())}}}`.{misread(listed)}"
+    )
 
 
 def find_columns(rows: list[Row]) -> tuple[Table, Columns] | None:
@@ -104,11 +183,13 @@ def _alike(candidates: list[Times], start: Times) -> Times | None:
 
 def _untitled(rows: list[Row]) -> Columns | None:
     """Research code writes `frame, phase` with no header, and people `start, end, phase`."""
-    cells = rows[0].cells
+    cells = _filled(rows[0])
     is_time = [parse_time(cell, "") is not None for cell in cells]
-    if is_time == [True, True, False] and cells[2]:
+    spans = ((parse_time(row.cell(0), ""), parse_time(row.cell(1), "")) for row in rows)
+    numbered = is_time == [True] * 3 and all((start or 0) < (end or 0) for start, end in spans)
+    if is_time == [True, True, False] or numbered:
         return Columns(2, Times(0, ""), Times(1, ""))
-    if is_time[0] and len(cells) > 1 and not any(cells[2:]):
+    if is_time[0] and len(rows[0].cells) > 1 and not cells[2:]:
         first = rows[:TITLE_ROWS]
         repeats = len({row.cell(1) for row in first}) < len(first) / 2
         counted = repeats and all(row.cell(0).isdecimal() for row in first)

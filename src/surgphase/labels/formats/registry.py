@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -9,8 +10,8 @@ from pathlib import Path
 from surgphase.core.tables import WORKBOOKS, FileError, Row, find_header, read_sheets
 from surgphase.errors import Problem
 from surgphase.labels.draft import AnnotationError, Draft
-from surgphase.labels.formats import boris, cataract101, cholec80, reviews, table
-from surgphase.labels.formats.columns import find_columns
+from surgphase.labels.formats import boris, cataract101, cholec80, reviews, table, wide
+from surgphase.labels.formats.columns import find_columns, retitled, why_no_columns
 
 TABLES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOKS)
 XML = (".eaf", ".anvil", ".xml")
@@ -23,6 +24,17 @@ _CLUTTER = re.compile(
 )
 
 
+@dataclass(frozen=True)
+class Hints:
+    """What the settings and the caller know about the files."""
+
+    titles: Mapping[str | int, str] = field(default_factory=dict)
+    labels: Collection[str] = ()
+    """The keys of the known labels."""
+    predictions: bool = False
+    """A model may find no operation, and write a header alone."""
+
+
 @dataclass
 class Folder:
     drafts: list[Draft] = field(default_factory=list)
@@ -31,7 +43,7 @@ class Folder:
     """An empty draft for each file of another kind. Only its name can show that it matters."""
 
 
-def read_folder(root: Path) -> Folder:
+def read_folder(root: Path, hints: Hints) -> Folder:
     folder = Folder()
     paths = _files(root, folder.unreadable) if root.exists() or root.is_symlink() else []
     for path in paths:
@@ -43,7 +55,7 @@ def read_folder(root: Path) -> Folder:
             folder.foreign.append(Draft([], path=path, file_name=file_name))
             continue
         try:
-            drafts = read_file(path)
+            drafts = read_file(path, hints)
         except FileError as error:
             folder.unreadable.append(Problem(error.path.as_posix(), error.reason))
         except AnnotationError as error:
@@ -58,13 +70,17 @@ def read_folder(root: Path) -> Folder:
     return folder
 
 
-def read_file(path: Path) -> list[Draft]:
+def read_file(path: Path, hints: Hints | None = None) -> list[Draft]:
     """The file's drafts, or none if it only explains other files."""
     suffix = path.suffix.lower()
     if suffix in _SURELY_ANNOTATIONS:
         raise AnnotationError(OTHER_FORMAT)
-    drafts = (_xml if suffix in XML else _json if suffix == ".json" else _tables)(path)
-    if drafts is not None and not any(draft.marks for draft in drafts):
+    hints = hints or Hints()
+    if suffix in TABLES:
+        drafts = _tables(path, hints)
+    else:
+        drafts = _xml(path) if suffix in XML else _json(path)
+    if drafts is not None and not any(draft.marks or hints.predictions for draft in drafts):
         raise AnnotationError("it marks no phases. Fill it in, or remove it.")
     return drafts or []
 
@@ -84,19 +100,17 @@ def _files(root: Path, unreadable: list[Problem]) -> list[Path]:
     return sorted(paths)
 
 
-def _tables(path: Path) -> list[Draft] | None:
-    if draft := cholec80.read_consecutive(path):
+def _tables(path: Path, hints: Hints) -> list[Draft] | None:
+    if not hints.titles and (draft := cholec80.read_consecutive(path)):
         return [draft]
-    sheets = {name: rows for name, rows in read_sheets(path).items() if rows}
-    found = {name: _sheet(rows, path) for name, rows in sheets.items()}
+    sheets = {
+        name: retitled(rows, hints.titles) for name, rows in read_sheets(path).items() if rows
+    }
+    found = {name: _sheet(rows, path, hints) for name, rows in sheets.items()}
     if sheets and all(drafts is None for drafts in found.values()):
         if all(map(_explains, sheets.values())):
             return None
-        first = next(iter(sheets.values()))[0]
-        raise AnnotationError(
-            f"no header was found; line {first.line} is {','.join(first.cells)[:60]!r}. "
-            "Title the columns `start`, `end` and `phase`."
-        )
+        raise AnnotationError(why_no_columns(next(iter(sheets.values()))))
     # A sheet may be named after its video. One without a table matters only if it is.
     return [
         replace(draft, names=draft.names or ((name,) if name else ()))
@@ -105,7 +119,7 @@ def _tables(path: Path) -> list[Draft] | None:
     ]
 
 
-def _sheet(rows: list[Row], path: Path) -> list[Draft] | None:
+def _sheet(rows: list[Row], path: Path, hints: Hints) -> list[Draft] | None:
     if any(reviews.TIER in row.cells for row in rows):
         raise AnnotationError(reviews.NOT_IMPORTED)
     if (drafts := boris.read(rows)) is not None or (drafts := cataract101.read(rows, path)):
@@ -114,16 +128,18 @@ def _sheet(rows: list[Row], path: Path) -> list[Draft] | None:
         if (drafts := reviews.read(*found)) is not None:
             return drafts
         return cholec80.with_rate(table.read(*found), found[0], path)
-    return None
+    return table.read_lines(rows) or wide.read(rows, hints.labels)
 
 
 def _explains(rows: list[Row]) -> bool:
     """Whether this is a data set's list of its phases or its videos."""
-    legends = (("id", "name"), cataract101.PHASE_TITLES)
+    legends = [("id", "name"), cataract101.PHASE_TITLES]
+    legends += [(f"int_{kind}", f"str_{kind}") for kind in ("step", "instrument")]  # PitVis
     tables = (find_header(rows, *titles) for titles in legends)
     if any(legend and sum(map(bool, legend.header.cells)) == 2 for legend in tables):
         return True
-    return find_header(rows, *cataract101.VIDEO_TITLES) is not None
+    videos = (cataract101.VIDEO_TITLES, ("caseId", "physician", "fps"))  # And Cataract-1K
+    return any(find_header(rows, *titles) for titles in videos)
 
 
 def _json(path: Path) -> list[Draft]:

@@ -1,18 +1,18 @@
-"""Annotation tables: start and end, start only, or a row for each frame."""
+"""Annotation tables: start and end, start only, a row for each frame, or one label a line."""
 
 import re
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median_low
 from typing import get_args
 from unicodedata import normalize
 
 from surgphase.core.tables import Row, Table, fold
 from surgphase.core.timeline import Source
-from surgphase.labels.draft import AnnotationError, Draft, Mark, Unit
-from surgphase.labels.formats.columns import VIDEO_TITLES, Columns, Times
-from surgphase.labels.times import maybe_thousands, parse_time
+from surgphase.labels.draft import AnnotationError, Draft, Mark, Rival, Unit, in_frames
+from surgphase.labels.formats.columns import PHASE_TITLES, VIDEO_TITLES, Columns, Times
+from surgphase.labels.times import PICTURE, TIMECODE, Written, maybe_thousands, parse_time, rivals
 
 _SOURCES: dict[str, Source] = {source: source for source in get_args(Source)}
 _NOTHING = re.compile(r"[-\u2010-\u2015\u2212/]*|#?n[./]?a\.?|nan|none|null", re.IGNORECASE)
@@ -33,6 +33,7 @@ def read(table: Table, columns: Columns) -> list[Draft]:
     source, default_source = table.column("source"), _implied_source(table)
 
     videos: dict[str, list[Mark]] = defaultdict(list)
+    rows_of: dict[str, list[Row]] = defaultdict(list)
     spellings: dict[str, str] = {}
     faults = []
     for row in rows:
@@ -41,7 +42,9 @@ def read(table: Table, columns: Columns) -> list[Draft]:
                 origin = _SOURCES.get(fold(row.cell(source)), default_source)
                 mark = Mark(*span, row.cell(columns.phase), f"line {row.line}", "", origin)
                 video = row.cell(columns.video)
-                videos[spellings.setdefault(normalize("NFKC", video).lower(), video)].append(mark)
+                video = spellings.setdefault(normalize("NFKC", video).lower(), video)
+                videos[video].append(mark)
+                rows_of[video].append(row)
         except AnnotationError as error:
             faults.append(f"line {row.line}: {error}")
     if faults:
@@ -51,16 +54,74 @@ def read(table: Table, columns: Columns) -> list[Draft]:
 
     _check_one_video(table, columns)
 
-    unit = _unit(columns.start.unit, cells)
-    drafts = [_draft(marks, unit, columns, video) for video, marks in videos.items()]
+    unit = _unit(columns, cells)
+    whole_numbers = columns.end is not None and all(map(str.isdecimal, cells))
+    drafts = []
+    for video, marks in videos.items():
+        _check_rows(rows_of[video], columns, len(table.header.cells))
+        draft = _draft(marks, unit, columns, video)
+        maybe_frames = whole_numbers and not table.header.cells
+        others = _rivals(rows_of[video], columns, table.header) if not draft.step else ()
+        drafts.append(replace(draft, rivals=others, maybe_frames=maybe_frames))
     if columns.video is None:
         used = (*timed, columns.phase)
-        others = {c for row in rows for index, c in enumerate(row.cells) if index not in used}
-        mentions = frozenset(cell for cell in others if parse_time(cell, "") is None)
+        rest = {c for row in rows for index, c in enumerate(row.cells) if index not in used}
+        mentions = frozenset(cell for cell in rest if parse_time(cell, "") is None)
         drafts = [replace(draft, mentions=mentions) for draft in drafts]
     if any(mark.end is None for draft in drafts for mark in draft.marks):
         _check_for_ends(table.header, rows, columns)
     return drafts
+
+
+def read_lines(rows: list[Row]) -> list[Draft] | None:
+    """One label a line, for each frame of the video, as MS-TCN's ground truth has it."""
+    rows = rows[fold("".join(rows[0].cells)) in map(fold, PHASE_TITLES) :]
+    marks: list[Mark] = []
+    for label, group in groupby(rows, lambda row: " ".join(row.cells).strip()):
+        run, start = list(group), marks[-1].end or 0 if marks else 0
+        marks.append(Mark(start, start + len(run), label, f"line {run[0].line}"))
+    if not rows or 2 * len(marks) > len(rows):
+        return None
+    if uneven := [b for a, b in pairwise(rows) if b.line - a.line != rows[1].line - rows[0].line]:
+        raise AnnotationError(
+            f"line {uneven[0].line}: each line is a frame, and an empty line near this one may be "
+            "one or not. Remove it, or give it a label."
+        )
+    return [Draft(marks, "frames", step=1, length=len(rows))]
+
+
+def _rivals(rows: list[Row], columns: Columns, header: Row) -> tuple[Rival, ...]:
+    timed = [times for times in (columns.start, columns.end) if times]
+    written = [
+        [
+            Written(f"line {row.line}", row.cell(times.column), seconds)
+            for times in timed
+            if (seconds := parse_time(row.cell(times.column), times.unit)) is not None
+        ]
+        for row in rows
+    ]
+    titles = [header.cell(times.column) for times in timed if header.line]
+    return tuple(rivals(written, columns.start.unit, titles))
+
+
+def _check_rows(rows: list[Row], columns: Columns, width: int) -> None:
+    """Of one video."""
+    if columns.start.unit == "frames":
+        names = (PICTURE.fullmatch(row.cell(columns.start.column)) for row in rows)
+        if len(series := sorted({name[1] for name in names if name})) > 1:
+            raise AnnotationError(
+                f"it names pictures of several series, such as {series[0]!r} and {series[1]!r}. "
+                "Save a file for each video, or add a `video` column."
+            )
+    # CSV keeps a merged cell's text in its first row alone.
+    for above, row in pairwise(rows):
+        if above.cell(columns.phase) and not row.cell(columns.phase):
+            notes = ((above.cell(index), row.cell(index)) for index in range(width))
+            if any(a and a != b and b[:1].isalpha() and b.lower() != "end" for a, b in notes):
+                raise AnnotationError(
+                    f"line {row.line}: it has no phase, and may go on with the one above, as "
+                    "under a merged cell. Repeat the phase, or leave only the times in this row."
+                )
 
 
 def _span(
@@ -112,26 +173,21 @@ def _span(
 def _draft(marks: list[Mark], unit: Unit, columns: Columns, video: str) -> Draft:
     written = [mark.start for mark in marks]
     marks.sort(key=lambda mark: mark.start)
-    step = 0.0
-    if columns.end and unit == "frames":
-        marks = _half_open(marks)
-    elif columns.instants and not columns.end and (step := _step(marks)):
-        marks = _runs(marks, step, from_one=unit == "frames" and marks[0].start == 1)
+    step, origin = 0.0, 0
+    if columns.instants and not columns.end and (step := _step(marks)):
+        if unit in ("timecode", "drop-frame") and step < 1:
+            raise AnnotationError("it has a timecode for each frame. Give the frames' numbers.")
+        origin = int(unit == "frames" and marks[0].start == 1)
+        marks = _runs(marks, step, origin)
     maybe_ends = columns.instants and not columns.end and not step and marks[0].start > 1
     if maybe_ends and written != sorted(written):
         raise AnnotationError(
             f"{marks[0].place}: the times are out of order and none is 0, so they may be "
             "durations. Give each phase's start, in a column titled `start`."
         )
-    return Draft(marks, unit, (video,) if video else (), step=step, maybe_ends=maybe_ends)
-
-
-def _half_open(marks: list[Mark]) -> list[Mark]:
-    """A last frame belongs to its phase, unless phases start on each other's last frames."""
-    gaps = [after.start - before.end for before, after in pairwise(marks) if before.end is not None]
-    if gaps.count(0) > gaps.count(1):
-        return marks
-    return [mark._replace(end=mark.end + 1) if mark.end else mark for mark in marks]
+    names = (video,) if video else ()
+    draft = Draft(marks, unit, names, step=step, origin=origin, maybe_ends=maybe_ends)
+    return in_frames(draft) if columns.end and unit == "frames" else draft
 
 
 def _step(marks: list[Mark]) -> float:
@@ -143,7 +199,7 @@ def _step(marks: list[Mark]) -> float:
     return step if (even and 2 * repeats >= len(steps)) or step == 1 else 0
 
 
-def _runs(marks: list[Mark], step: float, *, from_one: bool) -> list[Mark]:
+def _runs(marks: list[Mark], step: float, origin: int) -> list[Mark]:
     """Join rows into marks. Where rows are missing, the time stays unlabelled."""
     runs = []
     first = marks[0]
@@ -157,14 +213,21 @@ def _runs(marks: list[Mark], step: float, *, from_one: bool) -> list[Mark]:
             raise AnnotationError(
                 f"{mark.place} and {after.place} give the same moment two phases. Keep one."
             )
-        runs.append(first._replace(start=first.start - from_one, end=end - from_one))
+        runs.append(first._replace(start=first.start - origin, end=end - origin))
         first = after or first
     return runs
 
 
-def _unit(stated: str, cells: list[str]) -> Unit:
-    if stated == "frames":
+def _unit(columns: Columns, cells: list[str]) -> Unit:
+    if (stated := columns.start.unit) == "frames":
         return "frames"
+    if codes := [cell for cell in cells if TIMECODE.fullmatch(cell)]:
+        if columns.duration or any((parse_time(c, stated) or 0) % 1 for c in {*cells} - {*codes}):
+            raise AnnotationError(
+                f"it has timecodes, such as {codes[0]}, beside durations or fractions of a second. "
+                "Write every start and end as a timecode."
+            )
+        return "drop-frame" if ";" in "".join(codes) else "timecode"
     if any(":" in cell for cell in cells):
         return "clock"
     return "milliseconds" if stated == "ms" else "seconds" if stated else "number"

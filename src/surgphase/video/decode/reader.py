@@ -12,8 +12,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from surgphase.config.sections import VideoSettings
+from surgphase.video.decode.clock import SECOND, Clock, container_name
 from surgphase.video.decode.file import VideoFile
+from surgphase.video.decode.track import demux
 from surgphase.video.recording import (
+    Numbering,
     Recording,
     Unusable,
     VideoFacts,
@@ -44,7 +47,9 @@ class FrameFolder:
             )
         self._rate = rate
         self._files = [file for _, file in series[0]]
-        places = _places([number for number, _ in series[0]])
+        numbers = [number for number, _ in series[0]]
+        places = _places(numbers)
+        self.numbering = Numbering(numbers[0], (numbers[-1] - numbers[0]) // places[-1])
         self._times = [place / rate for place in [*places, places[-1] + 1]]
 
     def facts(self) -> VideoFacts:
@@ -114,6 +119,34 @@ def probe(recording: Recording, settings: VideoSettings) -> VideoFacts:
             duration += facts[-1].duration
             check_duration(duration)
     return replace(facts[0], duration=duration)
+
+
+def numbering(recording: Recording, settings: VideoSettings, rate: float) -> Numbering:
+    """With the drift from `rate`. It decodes nothing, but may read it all. Raises VideoError."""
+    parts = open_parts(recording, settings)
+    if len(parts) == 1 and isinstance(parts[0], FrameFolder):
+        return parts[0].numbering
+    files = [part for part in parts if isinstance(part, VideoFile)]
+    if not files:
+        return Numbering()
+    steps = []
+    for file in files:
+        with blame(file.path), file.opened() as (container, stream):
+            if (
+                container_name(stream) == "mov"
+                and stream.time_base
+                and len(stream.index_entries) > 1
+            ):
+                times = np.array([entry.timestamp for entry in stream.index_entries]) * float(
+                    stream.time_base
+                )
+            else:
+                packets = Clock(stream).restamp(demux(container, stream))
+                times = np.array([each.pts for each in packets if each.pts is not None]) / SECOND
+        steps.append(np.diff(np.sort(times)))
+    return Numbering(
+        drift=float(np.abs(np.cumsum(np.concatenate(steps) - 1 / rate)).max(initial=0))
+    )
 
 
 def sample(

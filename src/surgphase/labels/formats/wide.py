@@ -1,0 +1,132 @@
+"""A row for each operation, with a start, or a start and an end, for each phase."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from surgphase.core.tables import TITLE_ROWS, Row, Table, fold
+from surgphase.labels.draft import AnnotationError, Draft
+from surgphase.labels.formats import table as long
+from surgphase.labels.formats.columns import VIDEO_TITLES, Columns, Times
+from surgphase.labels.times import parse_time, time_title
+from surgphase.labels.vocabulary import key
+
+_BETWEEN_WORDS = re.compile(r"[\s_:.,(\[-]+|(?<=[a-z])(?=[A-Z])")
+_LETTERS = {"s": "start", "e": "end"}
+_SUMS = re.compile(r"total.*|sum")
+
+
+@dataclass
+class _Phase:
+    label: str
+    start: Times | None = None
+    end: Times | None = None
+    called_start: bool = False
+
+
+def read(rows: list[Row], labels: Collection[str]) -> list[Draft] | None:
+    """`labels` are the keys of the known ones. They tell a phase's column from one such as age."""
+    for table in _tables(rows):
+        phases = _phases(table, labels)
+        if len(phases) > 1:
+            return _drafts(table, phases)
+    return None
+
+
+def _tables(rows: list[Row]) -> Iterator[Table]:
+    for index, header in enumerate(rows[:TITLE_ROWS]):
+        below = rows[index + 1 :]
+        if not below or sum(parse_time(cell, "") is not None for cell in header.cells) > 1:
+            return
+        roles = [time_title(cell) for cell in below[0].cells]
+        if sum(map(bool, roles)) < 2:
+            yield Table(header, below)
+            continue
+        # Each phase's name stands over its own `start` and `end`.
+        titles, above = [], ""
+        for column, (role, cell) in enumerate(zip(roles, below[0].cells, strict=True)):
+            above = header.cell(column) or above
+            titles.append(f"{above} {cell}" if role else cell or header.cell(column))
+        yield Table(Row(header.line, titles), below[1:])
+
+
+def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
+    timed = {}
+    for column, title in enumerate(table.header.cells):
+        cells = [row.cell(column) for row in table.rows]
+        label, role, unit = (title, "", "") if key(title) in labels else _split(title)
+        known = bool(label and get_close_matches(key(label), labels, 1, 0.8))
+        known |= len(label) > 3 and any(key(label) in each for each in labels)
+        if role == "duration" or _SUMS.fullmatch(fold(title)) or not title:
+            continue
+        if (known and any(cells)) or any(parse_time(cell, "") is not None for cell in cells):
+            clocks = any(":" in cell for cell in cells)
+            timed[column] = label, role, unit, known or bool(role), clocks
+    # To pass over a column that is only misspelt would give its time to the phase before.
+    sure = [column for column, (*_, known, _) in timed.items() if known]
+    phases: list[_Phase] = []
+    for column, (label, role, unit, _, clocks) in timed.items():
+        if not sure or not (clocks or sure[0] <= column <= sure[-1]):
+            continue
+        times = Times(column, unit)
+        if role != "end" or not label:
+            name = label or ("" if role == "end" else table.header.cell(column))
+            phases.append(_Phase(name, times, called_start=role == "start"))
+        elif begun := [p for p in phases if key(p.label) == key(label) and not p.end]:
+            begun[0].end = times
+        else:
+            phases.append(_Phase(label, end=times))
+    return phases if any(key(phase.label) for phase in phases[1:]) else []
+
+
+def _split(title: str) -> tuple[str, str, str]:
+    """The label, the role and the unit in `Clipping-S`, `clipping end (ms)` or `Start of Calot`."""
+    if (whole := time_title(title)) and whole[0] != "time":
+        return "", *whole
+    cuts = [(title[: gap.start()], title[gap.end() :]) for gap in _BETWEEN_WORDS.finditer(title)]
+    for label, rest in (*cuts, *(cut[::-1] for cut in reversed(cuts))):
+        if label and (meaning := time_title(_LETTERS.get(rest.lower(), rest))):
+            return label, meaning[0].replace("time", ""), meaning[1]
+    return title, "", ""
+
+
+def _drafts(table: Table, phases: list[_Phase]) -> list[Draft]:
+    """As a table with a row for each phase, so that every check of those applies."""
+    line = table.header.line
+    if lacking := [phase.label for phase in phases if not phase.start]:
+        raise AnnotationError(
+            f"line {line}: {lacking[0]!r} has an end, but no start before it. "
+            f"Title a column `{lacking[0]} start`."
+        )
+    used = [times for phase in phases for times in (phase.start, phase.end) if times]
+    unit, *others = {times.unit for times in used} - {""} or {""}
+    if others:
+        raise AnnotationError(f"line {line}: the phases' titles state several units. Use one.")
+    if not any(phase.called_start or phase.end for phase in phases):
+        _check_starts(table, used, phases[0].label)
+    video = table.column(*VIDEO_TITLES, "id")
+    if video is None and used[0].column:
+        video = 0
+    rows = []
+    for row in table.rows:
+        for phase in phases if row.cells != table.header.cells else ():
+            start, end = (row.cell(times and times.column) for times in (phase.start, phase.end))
+            if start or end:
+                end = end if phase.end else "end" if parse_time(start, unit) is not None else "-"
+                rows.append(Row(row.line, [row.cell(video), phase.label, start, end]))
+    header = Row(line, ["video", "phase", "start", "end"])
+    return long.read(Table(header, rows), Columns(1, Times(2, unit), Times(3, unit), video=0))
+
+
+def _check_starts(table: Table, used: list[Times], first: str) -> None:
+    """Under a phase's name alone, only a 0 at the head of rising times shows a start."""
+    cells = ([parse_time(row.cell(each.column), "") for each in used] for row in table.rows)
+    rows = [[time for time in row if time is not None] for row in cells]
+    rising = sum(row == sorted(row) for row in rows) > len(rows) / 2
+    if not rising or not any(row[1:] and row[0] == 0 for row in rows):
+        raise AnnotationError(
+            f"line {table.header.line}: the times under the phases may be starts, ends or "
+            f"durations. If they are starts, set `labels.columns: {{{first}: {first} start}}` in "
+            "params.yaml. Otherwise give each phase's start."
+        )
