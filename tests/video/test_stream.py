@@ -1,9 +1,11 @@
 import io
 import math
 import re
+import ssl
+import subprocess
 import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import count, pairwise
 from types import SimpleNamespace
 
@@ -165,6 +167,68 @@ def test_rtsp(tmp_path, serve):
         samples.extend(watch(f"rtsp://{serve(camera)}/a", settings(fps=5), messages.append, 0))
     assert samples[-1].time == 3.8 and "Reconnecting" in messages[0]
     assert [number_in(s.jpeg) for s in samples] == [round(s.time * 25) for s in samples]
+
+
+@pytest.fixture(scope="module")
+def certified(tmp_path_factory):
+    """Gives a file that certifies a host, and what makes a handler show it."""
+    folder = tmp_path_factory.mktemp("certificates")
+
+    def make(name, host="IP:127.0.0.1"):
+        pem, key = folder / f"{name}.pem", folder / f"{name}.key"
+        request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj"
+        details = [f"/CN={name}", "-addext", f"subjectAltName={host}", "-keyout", key, "-out", pem]
+        subprocess.run([*request.split(), *details], check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(pem, key)
+
+        def secure(handler):
+            def wrapped(connection):
+                with context.wrap_socket(connection, server_side=True) as tls, suppress(TypeError):
+                    handler(tls)  # The camera raises TypeError if no request comes.
+
+            return wrapped
+
+        return str(pem), secure
+
+    return make
+
+
+@pytest.mark.parametrize("scheme", ["https", "rtsps"])
+def test_a_certificate_must_be_trusted_and_name_the_host(tmp_path, serve, certified, scheme):
+    path = write_video(tmp_path / "a.ts", 50, options={"bf": "0"})
+    source = rtsp_camera(path) if scheme == "rtsps" else http(path.read_bytes())
+
+    def first(secure, ca_file):
+        url = f"{scheme}://{serve(secure(source))}/a.ts"
+        with closing(watch(url, settings(), print, ca_file=ca_file)) as samples:
+            return next(samples)
+
+    (ours, secure), (theirs, elsewhere) = certified("ours"), certified("theirs", "DNS:other")
+    taken = first(secure, ours)
+    assert number_in(taken.jpeg) == round(taken.time * 25)
+    for refused in ((secure, None), (secure, theirs), (elsewhere, theirs)):
+        with pytest.raises(UserError, match=r"certificate was refused.*--ca-file"):
+            first(*refused)
+    for wrong in (path, tmp_path / "absent.pem"):
+        with pytest.raises(UserError, match=f"{wrong.name}.*PEM"):
+            first(secure, str(wrong))
+
+
+def test_a_playlists_parts_are_verified_too(tmp_path, serve, certified):
+    path = write_video(tmp_path / "a.ts", 100)
+    (ours, secure), (_, impostor) = certified("ours"), certified("impostor")
+
+    def samples(showing):
+        part = serve(*[showing(http(path.read_bytes(), path.stat().st_size))] * 2)
+        lines = ["#EXTM3U", "#EXT-X-TARGETDURATION:4", "#EXTINF:4,", f"https://{part}/a.ts"]
+        text = "\n".join([*lines, "#EXT-X-ENDLIST", ""]).encode()
+        address = serve(*[secure(http(text, len(text), "application/vnd.apple.mpegurl"))] * 2)
+        return list(watch(f"https://{address}/a.m3u8", settings(fps=5), print, ca_file=ours))
+
+    assert samples(secure) == list(sample(recording(path), settings(fps=5)))
+    with pytest.raises(UserError, match="certificate was refused"):
+        samples(impostor)
 
 
 def test_pictures_without_timestamps_are_timed_by_their_arrival(serve, monkeypatch):

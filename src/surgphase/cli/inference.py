@@ -115,6 +115,10 @@ def live(
             help="How long to keep reconnecting to a broken stream: 300 by default, inf for ever.",
         ),
     ] = None,
+    ca_file: Annotated[
+        Path | None,
+        typer.Option(metavar="PEM", help="The authority that signed the stream's certificate."),
+    ] = None,
     frame_rate: FrameRate = None,
 ) -> None:
     """Print each sample's time, phase and confidence as a JSON line, as soon as it is known."""
@@ -135,6 +139,7 @@ def live(
         using,
         frame_rate=frame_rate,
         give_up_after=GIVE_UP_SECONDS if give_up_after is None else give_up_after,
+        ca_file=ca_file,
         notify=lambda message: typer.echo(message, err=True),
     )
     with closing(readings):

@@ -83,11 +83,13 @@ class Predictor:
         *,
         frame_rate: float | None = None,
         give_up_after: float = GIVE_UP_SECONDS,
+        ca_file: str | PathLike[str] | None = None,
         notify: Callable[[str], None] = lambda _: None,
     ) -> Generator[Reading, None, None]:
         """The readings of a file, a camera or a stream URL. `notify` hears of each break."""
         if is_live_source(name := fspath(source)):
-            samples = watch(name, self._bundle.video, notify, give_up_after)
+            authorities = fspath(ca_file) if ca_file else None
+            samples = watch(name, self._bundle.video, notify, give_up_after, authorities)
             size = 1
         else:
             samples = self._file_samples(Path(source), frame_rate)

@@ -1,12 +1,16 @@
 """Samples from a camera or a stream URL, kept current and carried across breaks."""
 
+import errno
+import io
 import re
+import ssl
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import av
@@ -26,7 +30,13 @@ _NETWORK = {
     "rtsp_flags": "prefer_tcp",
     "overrun_nonfatal": "1",
     "analyzeduration": str(av.time_base // 2),
+    "tls_verify": "1",
 }
+_TLS = re.compile(r"(https|rtsps|rtmps|tls)://", re.IGNORECASE)
+_UNTRUSTED = (
+    "its certificate was refused, or TLS failed. The certificate must name that host. If your "
+    "hospital or the device signed it, give theirs as --ca-file (ca_file in Python)"
+)
 
 
 _PLAYLISTS = {"hls", "dash", "sdp"}  # Their size is that of the list, not of the video.
@@ -61,25 +71,59 @@ def describe(source: str) -> str:
     return f"{url[1]}://{url[2].rpartition('@')[2]}"
 
 
-def open_source(source: str, timeout: float) -> InputContainer:
+def _authorities(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise UserError(
+            f"cannot read the certificates in {ca_file}: {error.strerror}. Give a PEM file, which "
+            "holds the line -----BEGIN CERTIFICATE-----."
+        ) from None
+
+
+def open_source(source: str, timeout: float, ca_file: str | None = None) -> InputContainer:
     driver, options = None, {}
     if _URL.match(source):
-        options = _NETWORK
+        # PyAV's own TLS library does not know where this system keeps its authorities.
+        ca_file = ca_file or ssl.get_default_verify_paths().cafile
+        options = _NETWORK | ({"ca_file": ca_file} if ca_file else {})
     elif sys.platform == "darwin":
         driver, options = "avfoundation", {"framerate": "30"}
     elif sys.platform == "win32":
         driver = "dshow"
     else:
         driver, source = "v4l2", f"/dev/video{source}" if source.isdecimal() else source
-    return av.open(
-        source,
-        "r",
-        format=driver,
-        container_options=options,
-        metadata_errors="replace",
-        # Opening may have to wait for a keyframe as well.
-        timeout=(2 * timeout, timeout),
+    # Opening may have to wait for a keyframe as well.
+    opened = partial(
+        av.open, source, "r", metadata_errors="replace", timeout=(2 * timeout, timeout)
     )
+    container = opened(format=driver, container_options=options)
+    if container.format.name != "hls" or not _TLS.match(source):
+        return container
+    # FFmpeg verifies a playlist's first request alone, so the others are made here.
+    container.close()
+    fetch = partial(_fetch, _authorities(ca_file), timeout)
+    return opened(format="hls", container_options=options | {"http_persistent": "0"}, io_open=fetch)
+
+
+def _fetch(
+    trusted: ssl.SSLContext, timeout: float, url: str, _: int, options: dict[str, str]
+) -> io.BytesIO:
+    import httpx
+
+    headers = {}
+    if "end_offset" in options:
+        headers["Range"] = f"bytes={options['offset']}-{int(options['end_offset']) - 1}"
+    try:
+        reply = httpx.get(
+            url, headers=headers, verify=trusted, timeout=timeout, follow_redirects=True
+        )
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
+        refused = "CERTIFICATE_VERIFY_FAILED" in str(error)
+        raise Break(_UNTRUSTED if refused else "a part of it could not be fetched") from None
+    if not reply.is_success:
+        raise Break(f"a part of it got the answer {reply.status_code}")
+    return io.BytesIO(reply.content)
 
 
 class Break(Exception):
@@ -143,12 +187,17 @@ class Connection:
 
 
 @contextmanager
-def connect(source: str, silence: float, stop: threading.Event) -> Iterator[Connection]:
+def connect(
+    source: str, silence: float, stop: threading.Event, ca_file: str | None = None
+) -> Iterator[Connection]:
     """`silence` is the seconds with no picture that count as a stall. Raises Break."""
     try:
-        with open_source(source, silence) as container:
+        with open_source(source, silence, ca_file) as container:
             yield Connection(container, silence, stop)
     except (av.FFmpegError, Unusable) as error:
+        # It is all that FFmpeg says of a refused certificate.
+        if _TLS.match(source) and getattr(error, "errno", None) == errno.EIO:
+            raise Break(_UNTRUSTED) from None
         raise Break(_cause(error, silence)) from None
 
 
@@ -167,15 +216,19 @@ def watch(
     settings: VideoSettings,
     notify: Callable[[str], None],
     give_up_after: float = GIVE_UP_SECONDS,
+    ca_file: str | None = None,
 ) -> Generator[Sample, None, None]:
     """Yield the newest sample each time one is asked for. `notify` runs in the caller's thread.
 
     A source that states its size or duration is finite: it loses no sample, and it ends. Any
     other is live, and its end is a break. Raises UserError if the source cannot be opened at
-    first, or gives no picture for `give_up_after` seconds.
+    first, or gives no picture for `give_up_after` seconds. The authorities in `ca_file` take the
+    place of the system's.
     """
+    if ca_file:
+        _authorities(ca_file)
     mailbox = _Mailbox()
-    reader = _Reader(source, settings, mailbox, give_up_after)
+    reader = _Reader(source, settings, mailbox, give_up_after, ca_file)
     threading.Thread(target=reader.run, daemon=True).start()
     try:
         while (letter := mailbox.take()) is not None:
@@ -221,9 +274,14 @@ class _Mailbox:
 
 class _Reader:
     def __init__(
-        self, source: str, settings: VideoSettings, mailbox: _Mailbox, give_up_after: float
+        self,
+        source: str,
+        settings: VideoSettings,
+        mailbox: _Mailbox,
+        give_up_after: float,
+        ca_file: str | None,
     ) -> None:
-        self._source, self._name = source, describe(source)
+        self._source, self._name, self._ca_file = source, describe(source), ca_file
         self._mailbox, self._give_up_after = mailbox, give_up_after
         self._silence = min(_SILENCE_SECONDS, settings.stall_seconds)
         self._sampler = Sampler(settings)
@@ -263,7 +321,9 @@ class _Reader:
     def _attempt(self) -> str | None:
         """Connect and play. Returns the cause of a break, or None at the proper end."""
         try:
-            with connect(self._source, self._silence, self._mailbox.closed) as connection:
+            with connect(
+                self._source, self._silence, self._mailbox.closed, self._ca_file
+            ) as connection:
                 self._play(connection)
                 return connection.cause
         except Break as error:
