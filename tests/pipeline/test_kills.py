@@ -12,6 +12,7 @@ from sabotage import add_video, contents, killed_repro, versions
 from workspaces import change_settings, repro, run
 
 from surgphase.admin.recovery import recover
+from surgphase.admin.scaffold import create_workspace
 from surgphase.core.files import atomic, remove_abandoned
 from surgphase.errors import UserError
 
@@ -137,3 +138,10 @@ def test_recover_leaves_a_live_run_alone_and_mends_what_stops_dvc(
     (root / "dvc.lock").write_text(lock[: lock.rindex("cmd:") + 2])
     assert "dvc.lock.broken" in run(root, "surgphase", "recover").stdout
     assert repro(root, "pretrain") == ["sample", "frames"]
+
+
+def test_recover_on_a_full_disk_says_so(tmp_path):
+    create_workspace(tmp_path)
+    result = run(tmp_path, "sh", "-c", "ulimit -f 0; surgphase recover", check=False)
+    assert result.returncode == 1
+    assert "disk is full" in result.stderr and "Traceback" not in result.stderr

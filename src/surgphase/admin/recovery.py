@@ -1,5 +1,6 @@
 """Mending DVC's own files, which it writes in place and checks before any stage can run."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -44,6 +45,11 @@ def idle_repository() -> Iterator[Any]:
         raise UserError(_BUSY) from None
     except DvcException as error:
         raise UserError(f"DVC cannot open this workspace: {error}") from None
+    except sqlite3.DatabaseError as error:
+        raise UserError(
+            f"DVC cannot use its databases ({error}). If the disk is full, free some space and try "
+            "again. If it is not, delete .dvc_site_cache, which only saves time."
+        ) from None
 
 
 def recover() -> Path | None:

@@ -13,9 +13,9 @@ from dvc.config import Config  # type: ignore[import-untyped]
 from dvc.exceptions import DvcException  # type: ignore[import-untyped]
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from surgphase.config.editing import with_new_keys, with_settings
+from surgphase.config.params import YAML_ERRORS
 from surgphase.core import workspace
 from surgphase.core.files import write_text
 from surgphase.core.hashing import digest
@@ -59,7 +59,7 @@ def upgrade_workspace(root: Path) -> list[Path]:
         raise UserError(f"there is no {path} to upgrade. Leave out --upgrade to make a workspace.")
     try:
         params = with_new_keys(_text(path), _text(workspace.TEMPLATE / workspace.PARAMS))
-    except YAMLError as error:
+    except YAML_ERRORS as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
     _set_up(root)
     _update(path, params)

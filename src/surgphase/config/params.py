@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from surgphase.config.sections import (
@@ -24,6 +25,9 @@ from surgphase.config.sections import (
 from surgphase.core import workspace
 from surgphase.core.processes import DEVICE_VARIABLE
 from surgphase.errors import UserError
+
+# ruamel lets Python's own errors through, for a value such as `0x_` or `!!bool maybe`.
+YAML_ERRORS = (YAMLError, ValueError, LookupError, TypeError, RecursionError)
 
 
 class Params(Section):
@@ -69,14 +73,23 @@ def read_params(path: Path = workspace.PARAMS) -> Params:
     return params
 
 
+class _DatesAsText(SafeConstructor):
+    """No setting is a date. As text, even an impossible one is refused under its key."""
+
+
+_DatesAsText.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
 def _read(path: Path) -> dict[str, Any]:
+    yaml = YAML(typ="safe")
+    yaml.Constructor = _DatesAsText
     try:
-        settings = YAML(typ="safe").load(path)
+        settings = yaml.load(path)
     except FileNotFoundError:
         raise UserError(
             f"there is no {path} here. Change to a workspace, or make one with `surgphase init`."
         ) from None
-    except YAMLError as error:
+    except YAML_ERRORS as error:
         raise UserError(f"{path} is not valid YAML in UTF-8: {error}") from None
     if not isinstance(settings, dict):
         raise UserError(f"{path} must hold settings as `key: value` lines.")

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+# Timers overflow on huge values, and ten million seconds are as good as for ever.
+Wait = Annotated[float, Field(gt=0), AfterValidator(lambda value: min(value, 1e7))]
 
 
 class Section(BaseModel):
@@ -20,7 +23,7 @@ class ClusterSettings(Section):
     tls_ca_file: Path | None
     tls_cert: Path | None
     tls_key: Path | None
-    wait_seconds: float = Field(gt=0)
+    wait_seconds: Wait
 
     @model_validator(mode="after")
     def _is_private(self) -> Self:
@@ -51,7 +54,7 @@ class VideoSettings(Section):
     size: int = Field(ge=32, le=1024)
     crop_border: bool
     folder_frame_rate: float | None = Field(gt=0)
-    stall_seconds: float = Field(gt=0)
+    stall_seconds: Wait
 
 
 class LabelSettings(Section):
@@ -62,9 +65,9 @@ class LabelSettings(Section):
 
 
 class IntakeSettings(Section):
-    poll_seconds: float = Field(gt=0)
-    settle_seconds: float = Field(gt=0)
-    retry_minutes: float = Field(gt=0)
+    poll_seconds: Wait
+    settle_seconds: Wait
+    retry_minutes: Wait
     retrain: str | None
 
 
