@@ -45,11 +45,11 @@ def look(settle_seconds: float) -> Look:
     return Look(still, seen.keys() - still.keys())
 
 
-def has_news(settle_seconds: float) -> bool:
-    """Whether a recording has settled or gone since the last intake."""
+def news(settle_seconds: float) -> set[tuple[str, str]]:
+    """The recordings that have settled since the last intake, with stamps, or gone, with none."""
     found, labelled = look(settle_seconds), _read(LABELLED)
     gone = labelled.keys() - found.settled.keys() - found.growing
-    return bool(found.settled.items() - labelled.items() or gone)
+    return (found.settled.items() - labelled.items()) | {(path, "") for path in gone}
 
 
 def admit(settings: IntakeSettings, say: Callable[[str], object]) -> dict[str, str]:
@@ -69,8 +69,11 @@ def admit(settings: IntakeSettings, say: Callable[[str], object]) -> dict[str, s
     return {availability.VARIABLE: str(ADMITTED.resolve())}
 
 
-def mark_labelled() -> None:
+def mark_labelled() -> set[Path]:
+    """Returns the recordings that the last intake had not seen as they are now."""
+    fresh = _read(ADMITTED).items() - _read(LABELLED).items()
     ADMITTED.replace(LABELLED)
+    return {Path(path) for path, _ in fresh}
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ Descriptions are rendered as Markdown and table cells as plain text, so users' t
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import cast
 from uuid import UUID
@@ -20,6 +20,7 @@ from prefect.artifacts import (
 
 from surgphase.core import workspace
 from surgphase.core.tables import read_rows
+from surgphase.errors import Problem
 
 MOST_PROBLEMS = 1000
 PROGRESS_SECONDS = 2
@@ -45,14 +46,18 @@ def publish_scores() -> None:
         create_table_artifact(rows, "scores", f"From {workspace.METRICS}.")
 
 
+def read_problems() -> list[Problem]:
+    with _optional():
+        if workspace.PROBLEMS.exists():
+            return [Problem(row.cell(0), row.cell(1)) for row in read_rows(workspace.PROBLEMS)[1:]]
+    return []
+
+
 @_optional()
-def publish_problems() -> None:
-    if workspace.PROBLEMS.exists():
-        rows = read_rows(workspace.PROBLEMS)[1:]
-        shown = [{"file": row.cell(0), "problem": row.cell(1)} for row in rows[:MOST_PROBLEMS]]
-        part = f" The first {len(shown)} are shown." if len(shown) < len(rows) else ""
-        text = f"{len(rows)} in {workspace.PROBLEMS}.{part}"
-        create_table_artifact(shown, "problems", text)
+def publish_problems(problems: Sequence[Problem]) -> None:
+    shown = [{"file": each.file, "problem": each.problem} for each in problems[:MOST_PROBLEMS]]
+    part = f" The first {len(shown)} are shown." if len(shown) < len(problems) else ""
+    create_table_artifact(shown, "problems", f"{len(problems)} in {workspace.PROBLEMS}.{part}")
 
 
 class ProgressBar:

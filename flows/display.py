@@ -2,19 +2,22 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from prefect import State, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed
+from prefect.exceptions import TerminationSignal
+from prefect.states import Cancelled, Completed, Failed
 
-from flows.artifacts import ProgressBar, publish_problems, publish_scores
+from flows.artifacts import ProgressBar, publish_problems, publish_scores, read_problems
 from flows.plan import Plan
 from flows.transcript import Transcript
 from surgphase.core import progress as run_log
 from surgphase.core import workspace
 
+STOPS = (KeyboardInterrupt, TerminationSignal)  # Prefect would log either as a crash.
+MOST_LOGGED = 100
 _DRAWN_BAR = re.compile(r" [━╸╺]+ +\d+% [-:\d]+$")
 
 
@@ -22,6 +25,7 @@ def show(plan: Plan, lines: Iterator[str], failure: Callable[[], str | None]) ->
     """Follow DVC's output inside a flow, and return its state. `failure` is asked at the end."""
     transcript = Transcript(lines)
     states: dict[str, State[Any]] = {}
+    stops: list[BaseException] = []
 
     def add(name: str, body: Callable[[], State[Any]]) -> None:
         upstream = plan.upstream.get(name, [])
@@ -34,7 +38,11 @@ def show(plan: Plan, lines: Iterator[str], failure: Callable[[], str | None]) ->
     def watch() -> State[Any]:
         news = transcript.next
         assert news
-        relay(transcript.section())
+        try:
+            relay(transcript.section())
+        except STOPS as stop:
+            stops.append(stop)
+            return Cancelled()
         if news.stage in transcript.failed:
             return Failed(message="Its log says why.")
         if news.kind == "cached":
@@ -46,11 +54,15 @@ def show(plan: Plan, lines: Iterator[str], failure: Callable[[], str | None]) ->
     relay(transcript.section())
     while news := transcript.next:
         add(news.stage, watch)
+        if stops:
+            raise stops[0]
         if transcript.next is news:  # Prefect did not start the task.
             relay(transcript.section())
 
     reason = failure()
-    publish_problems()
+    problems = read_problems()
+    publish_problems(problems)
+    log_each(logging.WARNING, [f"{each.file}: {each.problem}" for each in problems])
     if transcript.failed:
         return Failed(message=f"the stage {transcript.failed[0]} failed. Its log says why.")
     if reason:
@@ -61,7 +73,18 @@ def show(plan: Plan, lines: Iterator[str], failure: Callable[[], str | None]) ->
     if workspace.METRICS in plan.outputs:
         publish_scores()
     cached = sum(state.name == "Cached" for state in states.values())
-    return Completed(message=f"{len(states) - cached} ran, {cached} cached.")
+    message = f"{len(states) - cached} stages ran, {cached} cached."
+    if problems:
+        message += f" Problems with files: {len(problems)}, named in the log."
+    return Completed(name="Completed with problems" if problems else "Completed", message=message)
+
+
+def log_each(level: int, lines: Sequence[str]) -> None:
+    logger = get_run_logger()
+    for line in lines[:MOST_LOGGED]:
+        logger.log(level, "%s", line)
+    if lines[MOST_LOGGED:]:
+        logger.log(level, "And %d more.", len(lines) - MOST_LOGGED)
 
 
 def relay(lines: Iterable[str]) -> None:

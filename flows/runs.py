@@ -6,23 +6,25 @@ a second `dvc repro` is refused before it touches anything. A DVC process a stag
 """
 
 import itertools
+import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import psutil
 from prefect import State, flow, get_run_logger
-from prefect.states import Completed, Failed
+from prefect.states import Cancelled, Completed, Failed
 
 from flows import arrivals, places
-from flows.display import relay, show
+from flows.display import STOPS, log_each, relay, show
 from flows.plan import read_plan
 from flows.processes import started, wait_for_end
 from flows.transcript import news_in
 from surgphase.admin.recovery import recover
 from surgphase.config.params import read_params
 from surgphase.errors import UserError
+from surgphase.pipeline.manifests import LABELLED, Labelled
 
 LABELLING_STAGE = "cases"
 STUDY = ("-c", "from surgphase.cli.main import main; main()", "study")
@@ -39,51 +41,57 @@ def pipeline(stages: list[str] | None = None, settled_only: bool = True) -> Stat
         stages: Stop after these stages.
         settled_only: Leave out videos that are still being copied.
     """
-    try:
-        with _turn():
-            return _repro(stages or [], settled_only)
-    except UserError as error:
-        return _refused(error)
+    return _in_turn(lambda: _repro(stages or [], settled_only))
 
 
 @flow
 def intake() -> State[Any]:
-    """Label the videos that have arrived whole, with `dvc repro cases`."""
-    try:
-        with _turn():
-            state = _repro([LABELLING_STAGE], settled_only=True)
-            if state.is_completed():
-                arrivals.mark_labelled()
+    """Label the videos that have arrived whole, and update the report, with `dvc repro cases`."""
+
+    def work() -> State[Any]:
+        state = _repro([LABELLING_STAGE], settled_only=True)
+        if not state.is_completed():
             return state
-    except UserError as error:
-        return _refused(error)
+        fresh = arrivals.mark_labelled()
+        videos = [each for each in LABELLED.read() if fresh.intersection(each.entry.parts)]
+        log_each(logging.INFO, [f"Labelled {_with_flags(each)}" for each in videos])
+        return Completed(name=state.name, message=f"{len(videos)} labelled. {state.message}")
+
+    return _in_turn(work)
 
 
 @flow
 def study() -> State[Any]:
     """Run `surgphase study`."""
-    try:
-        with _turn(), started("surgphase study", STUDY, _settled()) as command:
+
+    def work() -> State[Any]:
+        with started("surgphase study", STUDY, _settled()) as command:
             relay(command.lines)
             reason = command.failure()
             return Failed(message=reason) if reason else Completed()
+
+    return _in_turn(work)
+
+
+def _in_turn(work: Callable[[], State[Any]]) -> State[Any]:
+    logger = get_run_logger()
+    try:
+        with places.turn(places.FLOW_LOCK, lambda: logger.info("Waiting for another flow.")):
+            return work()
     except UserError as error:
-        return _refused(error)
+        logger.error("%s", error)
+        return Failed(message="the run could not start. Its log says why.")
+    except STOPS:
+        return Cancelled(message="the run was cancelled. The next goes on from where it was.")
 
 
-@contextmanager
-def _turn() -> Iterator[None]:
-    with places.turn(places.FLOW_LOCK, lambda: get_run_logger().info("Waiting for another flow.")):
-        yield
+def _with_flags(video: Labelled) -> str:
+    flags = ", ".join(dict.fromkeys(flag for case in video.cases for flag in case.flags))
+    return f"{video.entry.name} ({flags})" if flags else video.entry.name
 
 
 def _settled() -> dict[str, str]:
     return arrivals.admit(read_params().intake, get_run_logger().info)
-
-
-def _refused(error: UserError) -> State[Any]:
-    get_run_logger().error("%s", error)
-    return Failed(message="the run could not start. Its log says why.")
 
 
 def _repro(stages: Sequence[str], settled_only: bool) -> State[Any]:

@@ -66,30 +66,30 @@ def test_a_folder_of_frames_grows_by_files(clock):
     (VIDEOS / "case").mkdir()
     for number in range(4):
         grow(VIDEOS / f"case/{number}.png")
-        assert not arrivals.has_news(SETTLE)
+        assert not arrivals.news(SETTLE)
         clock.sleep(SETTLE)
-    assert arrivals.has_news(SETTLE)
+    assert arrivals.news(SETTLE)
 
 
 def test_there_is_news_until_it_is_labelled_and_again_when_a_video_goes(clock):
-    assert not arrivals.has_news(SETTLE)
+    assert not arrivals.news(SETTLE)
     grow(VIDEOS / "a.mp4")
     arrivals.admit(SETTINGS, print)
-    assert arrivals.has_news(SETTLE)
+    assert arrivals.news(SETTLE)
     arrivals.mark_labelled()
     grow(VIDEOS / "notes.txt")
     clock.sleep(SETTLE)
-    assert not arrivals.has_news(SETTLE)
+    assert not arrivals.news(SETTLE)
     grow(VIDEOS / "a.mp4")
-    assert not arrivals.has_news(SETTLE)
+    assert not arrivals.news(SETTLE)
     (VIDEOS / "a.mp4").unlink()
-    assert arrivals.has_news(SETTLE)
+    assert arrivals.news(SETTLE)
 
 
 def test_a_share_that_is_not_mounted_is_an_error(clock):
     (VIDEOS / "share").symlink_to("nowhere")
     with pytest.raises(UserError, match="Mount the share"):
-        arrivals.has_news(SETTLE)
+        arrivals.news(SETTLE)
 
 
 def test_the_scan_sets_aside_only_what_has_not_settled(clock, monkeypatch):

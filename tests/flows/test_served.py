@@ -7,13 +7,13 @@ import stat
 import subprocess
 import threading
 from contextlib import closing
+from datetime import datetime
 
 import httpx
 import psutil
 import pytest
 from stand_in import (
     MARKUP,
-    UPSTREAM,
     Server,
     finish,
     make_stand_in,
@@ -29,6 +29,7 @@ from websockets.sync.client import connect
 from surgphase.config.editing import with_settings
 
 RETRAIN = "0 3 29 2 *"
+parse = datetime.fromisoformat
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +85,9 @@ def test_the_server_keeps_to_this_machine_and_workspace(server):
     assert b"work/" not in subprocess.check_output(listing, cwd=server.root)
 
 
-def test_only_retraining_has_a_schedule(server):
+def test_deployments_are_told_apart_and_only_retraining_has_a_schedule(server):
+    for flow in ("pipeline", "intake", "study"):
+        assert server.deployment(flow)["name"].startswith(f"{flow}-served")
     (schedule,) = server.deployment("pipeline")["schedules"]
     assert (schedule["schedule"]["cron"], schedule["active"]) == (RETRAIN, True)
     assert server.deployment("intake")["schedules"] == server.deployment("study")["schedules"] == []
@@ -94,33 +97,6 @@ def test_a_second_serve_is_refused(server):
     status, output = run(server.root, "flows", "serve", "--port", "0")
     assert (status, output) == (1, "error: `python -m flows serve` is already running here.\n")
     assert (server.root / "work/prefect/address").read_text() == server.url
-
-
-def test_a_run_on_the_hospitals_server_shows_the_graph_logs_and_artifacts(server, tmp_path):
-    make_stand_in(tmp_path)
-    count = len(server.runs("pipeline"))
-    hospital = {"PREFECT_API_URL": server.url, "PREFECT_API_AUTH_STRING": server.password}
-    status, output = run(tmp_path, "flows", "run", **hospital)
-    assert status == 0, output
-    assert not (tmp_path / "work/prefect").exists()
-
-    shown = server.ended("pipeline", count + 1)
-    assert shown["state"]["message"] == "4 ran, 0 cached."
-    server.await_states(shown, **dict.fromkeys(UPSTREAM, "Completed"))
-    tasks = server.tasks(shown)
-    names = {task["id"]: name for name, task in tasks.items()}
-    for name, task in tasks.items():
-        awaited = task["task_inputs"].get("wait_for", [])
-        assert {names[each["id"]] for each in awaited} == UPSTREAM[name]
-        said = [line for line in server.whole_log(shown, name) if line.startswith("This is")]
-        assert said == [f"This is {name} {MARKUP}"]
-
-    artifacts = server.artifacts(shown)
-    assert json.loads(artifacts["scores"]["data"]) == [{"model": "teacher", "f1": 61.5}]
-    assert json.loads(artifacts["problems"]["data"]) == [{"file": MARKUP, "problem": "it is odd"}]
-    bar = artifacts["progress"]
-    assert (bar["data"], bar["description"]) == (100, r"Learning \*hard\*")
-    assert bar["task_run_id"] == tasks["learn"]["id"]
 
 
 def test_a_wrong_password_and_a_wrong_schedule_are_named(server, tmp_path):
@@ -138,11 +114,16 @@ def test_a_plain_dvc_repro_is_shown(server):
     root, count = server.root, len(server.runs("dvc repro"))
     assert run(root, "dvc", "repro", "learn")[0] == 0
     shown = server.ended("dvc repro", count + 1)
-    assert shown["state_name"] == "Completed"
+    assert shown["state_type"] == "COMPLETED"
     server.await_states(shown, scan="Completed", learn="Completed")
     said = server.whole_log(shown, "learn")
     assert f"This is learn {MARKUP}" in said and "━" not in "".join(said)
-    assert server.artifacts(shown).keys() == {"progress", "problems"}
+    artifacts = server.artifacts(shown)
+    assert artifacts.keys() == {"progress", "problems"}
+    assert json.loads(artifacts["problems"]["data"]) == [{"file": MARKUP, "problem": "it is odd"}]
+    bar = artifacts["progress"]
+    assert (bar["data"], bar["description"]) == (100, r"Learning \*hard\*")
+    assert bar["task_run_id"] == server.tasks(shown)["learn"]["id"]
 
     with switch(root, "fail-judge"):
         assert run(root, "dvc", "repro", "judge")[0] != 0
@@ -158,17 +139,19 @@ def test_a_flow_waits_for_a_run_by_hand(server):
     with switch(root, "hold-learn"):
         by_hand = start(root, "dvc", "repro", "learn")
         until(lambda: ran(root)[before:] == ["scan", "learn"])
-        flow = start(root, "flows", "run", "learn")
+        flow = start(root, "flows", "run", "judge")
         (waiting,) = until(lambda: server.runs("pipeline")[count:])
         note = f"Waiting for the run of DVC in process {by_hand.pid}."
         until(lambda: note in server.log(waiting))
         assert ran(root)[before:] == ["scan", "learn"]
     assert finish(by_hand)[0] == finish(flow)[0] == 0
-    assert ran(root)[before:] == ["scan", "learn", "scan"]
-    server.await_states(waiting, scan="Completed", learn="Cached")
+    assert ran(root)[before:] == ["scan", "learn", "scan", "judge"]
+    server.await_states(waiting, scan="Completed", learn="Cached", judge="Completed")
+    scores = server.artifacts(waiting)["scores"]
+    assert json.loads(scores["data"]) == [{"model": "teacher", "f1": 61.5}]
 
 
-def test_the_intake_labels_whole_files_only_and_rests_after_a_failure(server, tmp_path):
+def test_the_intake_labels_whole_files_only_and_rests_until_there_is_news(server, tmp_path):
     root, stop = server.root, threading.Event()
 
     def labelled():
@@ -185,21 +168,33 @@ def test_the_intake_labels_whole_files_only_and_rests_after_a_failure(server, tm
     copier.start()
     try:
         (root / "data/videos/share").symlink_to(tmp_path)
-        assert server.ended("intake", 1)["state_name"] == "Completed"
+        assert server.ended("intake", 1)["state_type"] == "COMPLETED"
         assert labelled() == [{"share/whole": 5}]
     finally:
-        (root / "fail-scan").touch()
+        (root / "hold-cases").touch()
         stop.set()
         copier.join()
 
-    assert server.ended("intake", 2)["state_name"] == "Failed"
-    until(lambda: "try again in 60 minutes" in server.output.read_text())
-    (root / "fail-scan").unlink()
-    server.post(f"/deployments/{server.deployment('intake')['id']}/create_flow_run")
-    assert server.ended("intake", 3)["state_name"] == "Completed"
-    whole = {"share/whole": 5, "share/slow": (tmp_path / "slow.mp4").stat().st_size}
-    assert labelled() == [{"share/whole": 5}, whole]
-    assert len(server.runs("intake")) == 3
+    def resting():
+        return [each for each in server.runs("intake") if each["state_name"] == "Resting"]
+
+    until(lambda: ran(root).count("cases") == 2)
+    held = server.runs("intake")[1]
+    until(lambda: "cases" in server.tasks(held))
+    server.post(f"/flow_runs/{held['id']}/set_state", state={"type": "CANCELLING"})
+    assert server.ended("intake", 2)["state_name"] == "Cancelled"
+    server.await_states(held, scan="Completed", learn="Cached", cases="Cancelled")
+    assert not any("crash" in line.lower() for line in server.log(held))
+    (retry,) = until(resting)
+    assert 3500 < (parse(retry["expected_start_time"]) - parse(retry["created"])).seconds <= 3600
+
+    (root / "hold-cases").unlink()
+    (tmp_path / "late.mp4").write_bytes(b"late")
+    until(lambda: len(labelled()) == 2)
+    assert server.ended("intake", 3)["state_type"] == "COMPLETED"
+    slow = (tmp_path / "slow.mp4").stat().st_size
+    assert labelled()[1] == {"share/whole": 5, "share/slow": slow, "share/late": 4}
+    assert len(server.runs("intake")) == 3 and not resting()
 
 
 def test_a_run_by_hand_is_refused_during_a_flow_and_stopping_leaves_no_process(server):
@@ -218,6 +213,7 @@ def test_a_run_by_hand_is_refused_during_a_flow_and_stopping_leaves_no_process(s
     with closing(sqlite3.connect(root / "work/prefect/prefect.db")) as database:
         states = database.execute("select state_type from flow_run order by start_time desc")
         assert states.fetchone() == ("CANCELLED",)
+    assert "Crash" not in server.output.read_text()
     assert not (root / "work/prefect/address").exists()
     assert not list((root / "work/runs").glob("*.log"))
     socket.create_server(("127.0.0.1", httpx.URL(server.url).port)).close()

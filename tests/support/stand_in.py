@@ -76,6 +76,8 @@ elif stage == "cases":
     with open("labelled", "a") as labelled:
         print(Path("work/scan").read_text(), file=labelled)
     Path("work/cases").write_text("1")
+    Path("work/labelled").mkdir(exist_ok=True)
+    Path("work/labelled/videos.json").write_text("[]")
 else:
     Path("outputs/metrics.json").write_text('{{"teacher": {{"f1": 61.5}}, "note": "none"}}')
 """
@@ -131,22 +133,26 @@ def switch(root, name):
 
 
 class Server:
-    """`python -m flows serve` on a free port."""
+    """`python -m flows serve` on a free port, or with the hospital's server in `environment`."""
 
-    def __init__(self, root):
+    def __init__(self, root, **environment):
         self.root, self.output = root, root / "serve.txt"
         with self.output.open("w") as output:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "flows", "serve", "--port", "0"],
                 cwd=root,
-                env=ENVIRONMENT,
+                env=ENVIRONMENT | environment,
                 stdout=output,
                 stderr=output,
             )
         until(lambda: "Watching" in self.output.read_text() or self.process.poll() is not None)
         assert self.process.poll() is None, self.output.read_text()
-        self.url = (root / "work/prefect/address").read_text()
-        self.password = (root / "work/prefect/password").read_text().strip()
+        if environment:
+            self.url = environment["PREFECT_API_URL"]
+            self.password = environment["PREFECT_API_AUTH_STRING"]
+        else:
+            self.url = (root / "work/prefect/address").read_text()
+            self.password = (root / "work/prefect/password").read_text().strip()
         auth = tuple(self.password.split(":"))
         self.client = httpx.Client(base_url=self.url, auth=auth, trust_env=False, timeout=60)
 
