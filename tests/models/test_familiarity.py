@@ -15,9 +15,9 @@ class Camera:
         self.random = self.procedure.random
         self.axes, self.mean = self.random.normal(size=(16, 96)) / 4, self.random.normal(size=96)
 
-    def video(self):
+    def video(self, patients=0.15):
         x = self.procedure.usual(0.25).features().numpy() @ self.axes + self.mean
-        patient = 0.15 * self.random.normal(size=96)
+        patient = patients * self.random.normal(size=96)
         return torch.tensor(x + patient + 0.3 * self.random.normal(size=x.shape)).float()
 
 
@@ -35,7 +35,7 @@ def test_ordinary_operations_belong(fitted):
         rounded = video * (1 + 0.05 * torch.randn(video.shape, generator=torch.manual_seed(0)))
         paused = torch.cat([video, video[-1:].expand(len(video), -1)])
         for each in (video, rounded, paused, torch.cat([outside, video]), video[:8], video[:1]):
-            assert familiarity(each) == ""
+            assert familiarity(each) == "", len(each)
 
 
 def test_other_subjects_and_still_pictures_do_not(fitted):
@@ -45,6 +45,30 @@ def test_other_subjects_and_still_pictures_do_not(fitted):
         noise = torch.randn(video.shape, generator=torch.manual_seed(seed))
         assert familiarity(other) == familiarity(other[:8]) == familiarity(noise) == UNLIKE
         assert familiarity(video[0] + 0.05 * noise) == familiarity(0 * video) == FROZEN
+
+
+def test_outside_views_stay_out_of_the_verdict(fitted):
+    familiarity, [video, *_] = fitted
+    drapes, other = Camera(1).video().repeat(20, 1), Camera(2).video()
+    outside = torch.arange(len(drapes) + len(video)) < len(drapes)
+    assert familiarity(torch.cat([drapes, video])) == UNLIKE
+    assert familiarity(torch.cat([drapes, video]), outside) == ""
+    blank = torch.cat([drapes, video[:1].expand_as(video)])
+    assert familiarity(blank, outside) == FROZEN
+    everywhere = torch.ones(len(other), dtype=torch.bool)
+    assert familiarity(other, everywhere) == UNLIKE
+    assert familiarity(0 * other, everywhere) == FROZEN
+
+
+def test_where_patients_look_alike_a_clip_gets_less_room_than_an_operation():
+    camera, familiarity = Camera(0), Familiarity(96)
+    *annotated, video = (camera.video(patients=0) for _ in range(4))
+    familiarity.fit(annotated, 3)
+    tower = torch.randn(96, generator=torch.manual_seed(0))
+    shifted = (video + size * tower for size in np.linspace(0, 1, 200))
+    video = next(each for each in shifted if familiarity.distance(each).quantile(0.1) > 0.93)
+    assert familiarity(video) == ""
+    assert familiarity(video[:: len(video) // 6]) == UNLIKE
 
 
 def test_strangeness_is_a_mahalanobis_distance():

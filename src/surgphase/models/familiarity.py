@@ -21,9 +21,11 @@ OUTLYING, NARROW = 1.55, 0.35
 SLACK = 0.01
 STILL = 0.2  # Pictures stand still if they change less than this share of the usual change.
 ENOUGH = 0.1  # A video belongs if this share of it is familiar, and this share moves.
-# An excerpt may show only an odd moment, so it gets up to half as much room again. It gets all of
-# that below this share of an annotated video's length.
-EXCERPT = 0.01
+# A whole operation is centred, which removes much of another tower's look. A clip cannot be, so it
+# may lie only CLIP times as far as one annotated video does from the others.
+CLIP = 1.35
+GLIMPSE = 1.5  # The room for one or two samples, which may show only an odd moment.
+WHOLE = 0.25  # A video is whole with this share of an annotated one's length, and all its variety.
 
 UNLIKE = "its pictures do not resemble those of the annotated videos"
 FROZEN = "it is blank, frozen or much the same throughout"
@@ -35,6 +37,7 @@ class Familiarity(nn.Module):
     mean: Tensor  # [features]
     axes: Tensor  # [features, AXES]: what a deviation has along these is forgiven
     limit: Tensor  # []: the distance beyond which a picture is out of distribution
+    clip: Tensor  # []: the same for a clip, as a multiple of `limit`
     change: Tensor  # []: the usual one, see `_changes`
     length: Tensor  # []: of an annotated video, in samples
 
@@ -43,18 +46,29 @@ class Familiarity(nn.Module):
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("axes", torch.zeros(features, AXES))
         self.register_buffer("limit", torch.tensor(torch.inf))
+        self.register_buffer("clip", torch.ones(()))
         self.register_buffer("change", torch.zeros(()))
         self.register_buffer("length", torch.ones(()))
 
-    def forward(self, features: Tensor) -> str:
-        """How a whole video [T, features] is unlike the annotated ones. Empty if it is not."""
-        x = F.normalize(features.to(self.mean))
-        extent = len(x) / float(self.length)
+    def forward(self, features: Tensor, outside: Tensor | None = None) -> str:
+        """How a whole video [T, features] is unlike the annotated ones. Empty if it is not.
+
+        The samples that are `outside` [T] the operative field are left out.
+        """
+        if outside is not None and not outside.all():
+            return self.forward(features[~outside])
+        changes = _changes(F.normalize(features.to(self.mean)))
+        extent = len(features) / float(self.length)
         # An excerpt has less time to change in, and one or two samples cannot show any change.
         least = STILL * self.change * math.sqrt(min(extent, 1))
-        if len(x) > 2 and _changes(x).quantile(1 - ENOUGH) < least:
+        if len(features) > 2 and changes.quantile(1 - ENOUGH) < least:
             return FROZEN
-        room = 1 + min(EXCERPT / extent, 1) / 2
+        if outside is not None:
+            return UNLIKE
+        variety = float(changes.median() / self.change.clamp(min=1e-9))
+        room = self.clip + (1 - self.clip) * min(extent / WHOLE, variety, 1)
+        if len(features) <= 2:
+            room = torch.tensor(GLIMPSE)
         return UNLIKE if self.distance(features).quantile(ENOUGH) > room else ""
 
     def distance(self, features: Tensor) -> Tensor:
@@ -64,7 +78,7 @@ class Familiarity(nn.Module):
 
     @torch.no_grad()
     def fit(self, videos: Iterable[Tensor], count: int) -> None:
-        """From the features of `count` annotated videos, each of which weighs the same."""
+        """From `count` annotated videos without their outside views. Each weighs the same."""
         each = max(ROWS // count, FEWEST_ROWS)
         rows, changes, lengths = [], [], []
         for features in videos:
@@ -72,15 +86,29 @@ class Familiarity(nn.Module):
             rows.append(x[torch.arange(each) * len(x) // each])
             changes.append(_changes(x).median())
             lengths.append(float(len(x)))
-        x, blocks = torch.cat(rows), (torch.arange(each) * BLOCKS // each).repeat(count)
-        unseen = [_distances(x[blocks == b], *_gaussian(x[blocks != b])) for b in range(BLOCKS)]
+        x, owners = torch.cat(rows), torch.arange(count).repeat_interleave(each)
+        blocks = (torch.arange(each) * BLOCKS // each).repeat(count)
+        limit = (OUTLYING + NARROW / count) * (_held_out(x, blocks).median() + SLACK)
+        clip = torch.ones(())
+        if count > 1:
+            apart = _held_out(x, owners % BLOCKS).view(count, each).quantile(ENOUGH, dim=1)
+            clip = (CLIP * apart.quantile(0.5) + SLACK) / limit
         mean, axes = _gaussian(x)
         usual = {
-            "limit": (OUTLYING + NARROW / count) * (torch.cat(unseen).median() + SLACK),
+            "limit": limit,
+            "clip": clip,
             "change": torch.stack(changes).median(),
             "length": torch.tensor(lengths).median(),
         }
         self.load_state_dict({"mean": mean, "axes": axes} | usual)
+
+
+def _held_out(x: Tensor, groups: Tensor) -> Tensor:
+    """Each row's distance from the rows of the other groups."""
+    distances = torch.empty(len(x))
+    for held in (groups == group for group in groups.unique()):
+        distances[held] = _distances(x[held], *_gaussian(x[~held]))
+    return distances
 
 
 def _gaussian(x: Tensor) -> tuple[Tensor, Tensor]:
