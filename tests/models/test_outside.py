@@ -84,7 +84,7 @@ def test_features_with_nothing_in_common_are_not_outside():
 
 def test_the_pool_teaches_another_tower_and_views_that_are_barely_novel():
     theatre = Theatre()
-    tower, gauze = 1.45 * theatre.subject(), 0.55 * theatre.field + 0.8 * theatre.subject()
+    tower, gauze = 1.58 * theatre.subject(), 0.55 * theatre.field + 0.8 * theatre.subject()
     annotated = [theatre.annotated()]
     mostly_outside = theatre.film((gauze, 300), (theatre.field, 30))
     blank = theatre.film((theatre.subject(), 500))
