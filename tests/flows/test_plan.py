@@ -28,7 +28,7 @@ def test_every_stage_is_shown_and_locks_out_a_second_run(tmp_path, monkeypatch):
     [
         ("-v repro judge --force", {"scan", "learn", "judge"}),
         ("repro -s judge", {"judge"}),
-        ("repro --downstream learn", {"learn", "judge", "pseudo_label"}),
+        ("repro --downstream learn", {"learn", "judge", "cases"}),
         ("exp run", set()),
     ],
 )
@@ -42,6 +42,6 @@ def test_the_plan_of_a_command(tmp_path, monkeypatch, arguments, stages):
 def test_outdated_stages(tmp_path, monkeypatch):
     monkeypatch.chdir(make_stand_in(tmp_path))
     assert run(tmp_path, "dvc", "repro", "judge")[0] == 0
-    assert outdated(read_plan([])) == ["pseudo_label"]
+    assert outdated(read_plan([])) == ["cases"]
     Path("work/scan").unlink()
     assert outdated(read_plan(["judge"])) == ["scan"]
