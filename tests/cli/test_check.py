@@ -1,14 +1,20 @@
+import json
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import av
+import numpy as np
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from surgphase.admin.synthetic import write_archive
 from surgphase.cli.main import app
+from surgphase.core import workspace
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +26,8 @@ def archive(tmp_path, monkeypatch):
         Path(f"data/labels/synthetic0{number}.csv").write_text(f"start,end,phase\n{rows}\n")
 
 
-def check():
-    result = CliRunner().invoke(app, ["check"], catch_exceptions=False)
+def check(*options):
+    result = CliRunner().invoke(app, ["check", *options], catch_exceptions=False)
     return result.exit_code, " ".join(result.stdout.split())
 
 
@@ -71,6 +77,65 @@ def test_a_full_disk_is_a_problem(monkeypatch):
     status, text = check()
     assert status == 1
     assert "0.6 GB needed in all, 0.1 GB free" in text
+
+
+def test_it_shows_the_boundaries_as_read():
+    Path("data/labels/synthetic02.csv").write_text("start,phase\n2,Open\n6,\n9,no operation\n12,\n")
+    status, text = check("--json")
+    found = json.loads(text)
+    assert (status, found["blocking"], found["problems"]) == (0, [], [])
+    video = found["videos"]["synthetic02"]
+    assert video["segments"] == [{"start": 2, "end": 6, "phase": "Open"}]
+    assert video["no_operation"] == [{"start": 9, "end": 12, "phase": "no operation"}]
+    assert found["videos"]["synthetic04"]["segments"] == []
+    assert "Open 0:02 0:06 (unlabelled) 0:06 0:09 no operation 0:09" in check("--boundaries")[1]
+
+    Path("data/labels/synthetic02.csv").write_text("start,end,phase\n0.2,0.4,Open\n")
+    status, text = check("--json")
+    assert status == 1
+    assert "too short to cover any sample" in json.loads(text)["blocking"][0]["problem"]
+
+
+def test_what_dvc_or_the_backbone_would_refuse_is_a_problem():
+    shutil.copy(workspace.TEMPLATE / "dvc.yaml", ".")
+    Path("weights.safetensors").write_text("no weights")
+    settings = "pretrain: {backbone: resnet18, weights: weights.safetensors}\nseed: 1"
+    Path("params.yaml").write_text(f"phases: [Open, Work, Close]\n{settings}")
+    status, text = check()
+    assert status == 1
+    assert re.search(r"params.yaml: it lacks [^:]*teacher[^:]*init --upgrade", text)
+    assert "weights.safetensors" in text
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
+@pytest.mark.parametrize("varies", [True, False])
+def test_frames_are_counted_only_at_a_steady_rate(suffix, varies):
+    ticks = [tick for tick in range(600) if not (varies and tick > 300 and tick % 2)]
+    with av.open(f"data/videos/op.{suffix}", "w") as container:
+        stream = container.add_stream("libx264", 30, width=32, height=32)
+        for tick in ticks:
+            frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
+            frame.pts = tick
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    rows = f"0,299,Open\n300,{len(ticks) - 1},Work"
+    Path("data/labels/op.csv").write_text(f"start frame,end frame,phase\n{rows}")
+    found = json.loads(check("--json")[1])
+    if varies:
+        assert "frame rate varies" in found["blocking"][0]["problem"]
+    else:
+        ends = [each["end"] for each in found["videos"]["op"]["segments"]]
+        assert ends == pytest.approx([10, 20], abs=0.01)
+
+
+def test_a_frame_is_the_picture_of_that_number():
+    Path("params.yaml").write_text("phases: [Open, Work, Close]\nvideo: {folder_frame_rate: 0.5}")
+    Path("data/videos/op").mkdir()
+    for number in range(35, 85, 5):
+        Image.new("L", (32, 32)).save(f"data/videos/op/op_{number}.png")
+    Path("data/labels/op.csv").write_text("frame,phase\n40,Open\n45,Open\n50,Open\n55,Work")
+    segments = json.loads(check("--json")[1])["videos"]["op"]["segments"]
+    assert [tuple(each.values()) for each in segments] == [(2, 8, "Open"), (8, 10, "Work")]
 
 
 def test_it_loads_no_torch_and_writes_only_its_cache():

@@ -112,3 +112,85 @@ def test_the_pipelines_own_outputs(tmp_path):
     text = run(tmp_path / "t", tmp_path / "p").stdout
     assert "80.00 ± 28.28" in text
     assert "=A" in text
+
+
+def lines(rate, end=40):
+    counts = [("a", 10), ("b", 15), ("c", end - 25)]
+    return [(label, round(rate * seconds)) for label, seconds in counts]
+
+
+SECONDS = plain([(0, 10, "a"), (10, 25, "b"), (25, 40, "c")])
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted", "blamed", "options"),
+    [
+        (lines(25), lines(5), "p", "--frame-rate 25 --predicted-frame-rate 5"),
+        (lines(25), lines(24), "p", "--frame-rate 25 --predicted-frame-rate 24"),
+        (lines(25), lines(7), "p", "--frame-rate 25 --predicted-frame-rate 7"),
+        (lines(1), lines(25), "t", "--frame-rate 1 --predicted-frame-rate 25"),
+        (lines(25, end=32), lines(1), "p", "--frame-rate 25 --predicted-frame-rate 1"),
+        (lines(1), SECONDS, "t", "--frame-rate 1"),
+        (SECONDS, lines(60), "p", "--frame-rate 60"),
+        ("0 299 a\n300 749 b\n750 1199 c", SECONDS, "t", "--frame-rate 30"),
+    ],
+    ids=lambda value: str(value)[:14],
+)
+def test_the_side_at_another_rate_is_named_with_the_options(
+    tmp_path, truth, predicted, blamed, options
+):
+    sides = [
+        {"v-phase.txt": side if isinstance(side, str) else a_row_a_frame(side)}
+        for side in (truth, predicted)
+    ]
+    with pytest.raises(UserError, match=f"/{blamed}/v-phase.txt: it reaches.*give `{options}`"):
+        accuracy(tmp_path, *sides)
+    assert accuracy(tmp_path, *sides, *options.split()) == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("truth", "cause"),
+    [
+        (plain([(0, 10e3, "a"), (10e3, 25e3, "b"), (25e3, 31e3, "c")]), "t/v.csv: .*millis"),
+        (plain([(0, 0.17, "a"), (0.17, 0.42, "b"), (0.42, 0.6, "c")]), "t/v.csv: .*in minutes"),
+        ("start,phase\n0,a\n10000,b\n25000,c", "t/v.csv: .*millis"),
+        ("start,end,phase\n0:00:00:00,0:00:40:00,a", "Give --frame-rate"),
+        (plain([(0, 10, "P1"), (10, 40, "P2")]), "only the truth has 'P1'"),
+    ],
+)
+def test_the_side_in_another_unit_or_spelling_is_named(tmp_path, truth, cause):
+    with pytest.raises(UserError, match=cause):
+        accuracy(tmp_path, {"v.csv": truth}, {"v.csv": SECONDS})
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("Диссекция", "cp1251"), ("Założenie", "cp1250"), ("分离", "gbk")]
+)
+def test_another_code_page_is_not_scored_as_wrong(tmp_path, label, encoding):
+    text = plain([(0, 40, "Open"), (40, 90, label)])
+    with pytest.raises(UserError, match="save it as CSV UTF-8"):
+        accuracy(tmp_path, {"v.csv": text.encode(encoding)}, {"v.csv": text})
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted", "expected"),
+    [
+        ("a\n" * 10 + "b\n" * 30, "a\n" * 20 + "b\n" * 20, 75),
+        (plain([(0, 10.4, "a"), (10, 25, "b"), (25, 40, "c")]), SECONDS, 100),
+        (plain([(2, 4, "a"), (12, 14, "c")]), SECONDS, 50),
+        (SECONDS, plain([(0, 10, "a")]), 25),
+        (SECONDS, timeline_csv(Timeline(), source=True), 0),
+    ],
+    ids=["a label a line", "overlap", "short truth", "short prediction", "no operation found"],
+)
+def test_what_is_scored_as_it_stands(tmp_path, truth, predicted, expected):
+    assert accuracy(tmp_path, {"v.txt": truth}, {"v.txt": predicted}) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("params", ["train: {lr: 0.1}", "labels: [a]", "a: [", ""])
+def test_another_projects_params_are_passed_over(tmp_path, params):
+    save(tmp_path, {"params.yaml": params})
+    assert accuracy(tmp_path, {"a.csv": TRUTH}, {"a.csv": TRUTH}) == 100
+    save(tmp_path, {"stages/pseudo_label.py": ""})
+    with pytest.raises(UserError, match=r"params\.yaml"):
+        accuracy(tmp_path, {}, {})

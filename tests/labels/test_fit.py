@@ -1,7 +1,7 @@
 import random
 
 import pytest
-from annotating import PHASES, a_row_a_frame, collect, plain, refusal, spans, video
+from annotating import PHASES, a_row_a_frame, advice, collect, plain, refusal, spans, video
 
 FRAMES = "start frame,end frame,phase"
 
@@ -61,3 +61,57 @@ def test_a_few_seconds_in_each_phase_are_accepted(tmp_path, seed):
     files = {"a.csv": plain(marked), "b.csv": plain(in_frames, FRAMES)}
     found = collect(tmp_path, files, {"a": video(), "b": video()})
     assert spans(found, "a") == spans(found, "b") == marked
+
+
+def test_frames_that_a_lower_rate_explains_better(tmp_path):
+    text = plain([(120, 1799, "Open"), (2100, 4199, "DeepCut"), (4500, 6719, "Close")], FRAMES)
+    videos = {"op": video(120, 90)}
+    assert "also fit at 60 frames" in refusal(collect(tmp_path, {"op.csv": text}, videos))
+    found = collect(tmp_path, {}, videos, frame_rate=60)
+    assert spans(found) == [(2, 30, "Open"), (35, 70, "DeepCut"), (75, 112, "Close")]
+    assert found.remarks == []
+
+
+def test_a_rate_that_nothing_confirms_is_remarked_on(tmp_path):
+    files = {"a.csv": scaled(25, FRAMES, end=1800), "b.csv": scaled(25, FRAMES)}
+    [remark] = collect(tmp_path, files, {"a": video(), "b": video()}).remarks
+    assert "a.csv: its frames are assumed to be counted at the video's own 25" in str(remark)
+
+
+def pictures(numbers, change, form="{}"):
+    rows = [(form.format(n), "Open" if n < change else "Close") for n in numbers]
+    return plain(rows, "Frame,Phase")
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "step", "end"),
+    [
+        (pictures(range(37, 100), 47), 37, 1, 126),
+        (pictures(range(37, 137), 47), 37, 1, 200),
+        (pictures(range(0, 137), 47), 37, 1, 200),
+        (pictures(range(100), 10), 37, 1, 200),
+        (pictures(range(1, 101), 11), 37, 1, 200),
+        (pictures(range(100), 10), 1, 1, 200),
+        (pictures(range(1, 61), 11, "op_{:04}"), 1, 1, 120),
+        (pictures(range(37, 97), 47, "frames/01_1_{:04}.jpg"), 37, 1, 120),
+        (pictures(range(500, 2000, 25), 750), 500, 25, 120),
+        (pictures(range(1500), 250), 0, 25, 120),
+        (pictures(range(60), 10), 0, 25, 120),
+        (plain([(1, 10, "Open"), (11, 60, "Close")], FRAMES), 1, 1, 120),
+        (plain([(37, 46, "Open"), (47, 96, "Close")], FRAMES), 37, 1, 120),
+    ],
+    ids=lambda value: str(value)[12:30],
+)
+def test_a_folders_frames_have_their_pictures_numbers(tmp_path, text, first, step, end):
+    found = collect(tmp_path, {"op.csv": text}, {"op": video(200, 0.5, first=first, step=step)})
+    assert spans(found) == [(0, 20, "Open"), (20, end, "Close")]
+
+
+def test_numbers_that_may_be_the_pictures_or_not(tmp_path):
+    files, videos = {"op.csv": pictures(range(60), 10)}, {"op": video(200, 0.5, first=37)}
+    found = collect(tmp_path, files, videos)
+    assert "numbered from 37" in refusal(found)
+    found = collect(tmp_path, files, videos, **advice(found))
+    assert spans(found) == [(0, 20, "Open"), (20, 120, "Close")]
+    files = {"op.csv": pictures(range(37, 40), 0, "a_{}") + "b_40,Open"}
+    assert "several series" in refusal(collect(tmp_path, files, videos))

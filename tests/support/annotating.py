@@ -1,16 +1,22 @@
 """Annotation files for tests, and what becomes of them."""
 
+import re
 from types import SimpleNamespace
+
+from ruamel.yaml import YAML
 
 from surgphase.config.sections import LabelSettings
 from surgphase.labels.collect import collect_annotations
+from surgphase.video.recording import Numbering
 
 PHASES = ["Open", "DeepCut", "Close"]
 WHOLE = [(0, 30.5, "Open"), (30.5, 1470, "DeepCut"), (1470, 2000, "Close")]
 
 
-def video(duration=2000, frame_rate=25):
-    return SimpleNamespace(duration=duration, frame_rate=frame_rate)
+def video(duration=2000, frame_rate=25, **numbering):
+    return SimpleNamespace(
+        duration=duration, frame_rate=frame_rate, numbering=Numbering(**numbering)
+    )
 
 
 def settings(**given):
@@ -27,7 +33,14 @@ def save(folder, files):
 
 def collect(folder, files, videos=None, phases=PHASES, set_aside=(), **given):
     videos = {"op": video()} if videos is None else videos
-    return collect_annotations(save(folder, files), videos, phases, settings(**given), set_aside)
+    return collect_annotations(
+        save(folder, files),
+        videos,
+        phases,
+        settings(**given),
+        set_aside,
+        numbering=lambda name: videos[name].numbering,
+    )
 
 
 def spans(found, name="op"):
@@ -38,6 +51,11 @@ def spans(found, name="op"):
 def refusal(found):
     assert found.blocking
     return "\n".join(map(str, found.blocking))
+
+
+def advice(found):
+    """The setting that a refusal spells out."""
+    return YAML(typ="safe").load(re.search(r"`labels\.(\w+: .*?)`", refusal(found))[1])
 
 
 def plain(rows, header="start,end,phase"):

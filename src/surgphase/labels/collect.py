@@ -151,7 +151,7 @@ def _timelines(
     check_rivals(draft, whole.duration)
     check_marks(draft)
     draft, rate, assumed = timed(draft, whole, frame_rate, numbering)
-    check_length(draft, rate, whole)
+    check_length(draft, rate, whole, frame_rate)
     if assumed:
         remark = (
             f"its frames are assumed to be counted at the video's own {rate:.5g} a second. "

@@ -291,8 +291,10 @@ def _check_one_clock(truth: _Side, guess: _Side, accuracy: float, *, settled: bo
             with suppress(UserError):
                 sides = (moved, guess) if side is truth else (truth, moved)
                 if (gain := _accuracy(*_assembled(*sides)) - accuracy) > least:
-                    # Of two explanations, a frame rate is the likelier to have been left out.
-                    doubts.append(((round(gain, 1), side.draft.unit == "frames"), side, reading))
+                    # Frames at another rate are likely, and frames under a plain title are not.
+                    counts = side.draft.unit == "frames" or side.draft.maybe_frames
+                    likely = counts == ("frames" in reading.meaning), counts
+                    doubts.append(((round(gain, 1), likely), side, reading))
     if not doubts:
         return
     _, side, reading = max(doubts, key=lambda doubt: doubt[0])

@@ -121,7 +121,8 @@ def _by_picture_number(
     if reach > first + (count + 1) * step:
         return None
     if reach > count + 1 or all(number >= 0 and number % step == 0 for number in numbers):
-        return Timed(retimed(draft, lambda number: number + draft.origin - first), rate)
+        from_first = retimed(draft, lambda number: number + draft.origin - first)
+        return Timed(replace(from_first, frame_rate=rate), rate)
     if first > step and not setting and not ends_with(draft, video.frame_rate, video):
         raise AnnotationError(
             f"{draft.marks[0].place}: the pictures are numbered from {first}, and its frames are "
@@ -166,7 +167,7 @@ def _check_no_lower_rate(draft: Draft, video: Extent) -> None:
             )
 
 
-def check_length(draft: Draft, rate: float, video: Extent) -> None:
+def check_length(draft: Draft, rate: float, video: Extent, setting: float | None) -> None:
     if _overruns(draft, rate, video):
         raise AnnotationError(
             f"{max(draft.marks, key=lambda m: m.end or m.start).place}: "
@@ -187,11 +188,16 @@ def check_length(draft: Draft, rate: float, video: Extent) -> None:
             f"{draft.marks[-1].place}: the last phase starts as the video ends, and none starts "
             "at 0, so the times may be ends. Give each phase a `start` and an `end`."
         )
-    check_short(draft, rate, video)
+    check_short(
+        draft, rate, video, stated=draft.unit == "frames" and rate == setting and not draft.step
+    )
 
 
-def check_short(draft: Draft, rate: float, video: Extent) -> None:
-    """Stopping early is fine, unless another unit explains the annotation's length too well."""
+def check_short(draft: Draft, rate: float, video: Extent, *, stated: bool = False) -> None:
+    """Stopping early is fine, unless another unit explains the annotation's length too well.
+
+    A coincidence of length does not overrule a `stated` frame rate.
+    """
     sure = draft.length or draft.frame_rate or draft.layer != "whole"
     if sure or ends_with(draft, rate, video):
         return
@@ -201,7 +207,7 @@ def check_short(draft: Draft, rate: float, video: Extent) -> None:
         exact = _has_length(draft) and stretch > 1.02 and ends_with(draft, reading.rate, video)
         # Several phases within the first few percent of a video, and nothing after them.
         crowded = several and stretch >= 20 and reading.rate <= 1
-        if exact or (crowded and draft.reach / reading.rate < video.duration + 60):
+        if (exact and not stated) or (crowded and draft.reach / reading.rate < video.duration + 60):
             raise AnnotationError(
                 f"{_lengths(draft, rate, video)}. It would fit {reading.meaning}: {reading.fix}. "
                 "If it does stop early, mark the rest of the video with a row whose phase is empty."
@@ -274,16 +280,18 @@ def readings(draft: Draft, video: Extent, *, sampled: bool) -> list[Reading]:
         found = [Reading(1e-3, "in seconds", _titles("s"))]
     else:
         found = [Reading(1000, "in milliseconds", _titles("ms"))]
-        for rate in (rate for rate in rates if rate > 1):
+        whole = not any(mark.start % 1 or (mark.end or 0) % 1 for mark in draft.marks)
+        for rate in (rate for rate in rates if rate > 1 and whole):
             fix = setting(rate) if draft.maybe_frames else _titles("frame")
             found.append(Reading(rate, f"in frames at {rate:.5g} a second", fix))
         if draft.unit == "number":
             found += [
                 Reading(1 / 60, "in minutes", f"write them as mm:ss, or {_titles('min')}"),
-                Reading(1e-3, "if its points mark thousands", "remove them"),
+                *([] if whole else [Reading(1e-3, "if its points mark thousands", "remove them")]),
                 Reading(1 / 86400, "in a spreadsheet's days", "format the cells as hh:mm:ss"),
             ]
-    return sorted(found, key=lambda reading: abs(draft.reach / reading.rate - video.duration))
+    reach = in_frames(draft).reach if draft.maybe_frames else draft.reach
+    return sorted(found, key=lambda reading: abs(reach / reading.rate - video.duration))
 
 
 def _titles(unit: str) -> str:

@@ -1,8 +1,9 @@
 """Times as people write them in a table's cells and titles."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -100,6 +101,20 @@ def maybe_thousands(cells: Iterable[str]) -> list[str]:
     return [cell for cell in doubtful if cell[-4] not in signs]
 
 
+def columns_setting(titles: Mapping[str, str] | Mapping[int, str]) -> str:
+    """For a message, as it can be typed."""
+    pairs = (
+        ": ".join(
+            text
+            if re.fullmatch(r"\w[\w ()-]*(:\w+\))?", text)
+            else json.dumps(text, ensure_ascii=False)
+            for text in map(str, pair)
+        )
+        for pair in titles.items()
+    )
+    return f"`labels.columns: {{{', '.join(pairs)}}}` in params.yaml"
+
+
 class Written(NamedTuple):
     """A time and its cell."""
 
@@ -113,8 +128,9 @@ def rivals(rows: Sequence[Sequence[Written]], unit: str, titles: Sequence[str]) 
 
     def stating(stated: str) -> str:
         roles = zip(titles, ("start", "end"), strict=False)
-        columns = ", ".join(f"{title}: {role} ({stated})" for title, role in roles)
-        return f", or set `labels.columns: {{{columns}}}` in params.yaml" if columns else ""
+        columns = {title: f"{role} ({stated})" for title, role in roles}
+        meaning = "seconds" if stated == "s" else "minutes and seconds"
+        return f" For {meaning}, you can also set {columns_setting(columns)}." if columns else ""
 
     cells = [cell for row in rows for cell in row]
     if unit in ("", "min:s"):
@@ -144,7 +160,7 @@ def _numbers_among_clocks(cells: Sequence[Written], setting: str) -> Iterator[Ri
             yield Rival(
                 as_minutes - 60 if in_order else 0,
                 f"{cell.place}: beside {clocks[0].text!r}, {cell.text!r} may be seconds or "
-                f"minutes. Write every time as hh:mm:ss{setting} if it is seconds.",
+                f"minutes. Write every time as hh:mm:ss.{setting}",
             )
 
 
@@ -162,7 +178,7 @@ def _times_of_day(rows: Sequence[Sequence[Written]], setting: str) -> Iterator[R
             60 * span / 2,  # The notes may run on after the recording.
             f"{cells[0].place}: {cells[0].text} to {cells[-1].text} is a sliver of the video, so "
             "these may be times of day, or meant as hours and minutes. Write hh:mm:ss from the "
-            f"video's first frame{setting} if they are right.",
+            f"video's first frame.{setting}",
         )
 
 
@@ -177,7 +193,7 @@ def _past_the_hour(rows: Sequence[Sequence[Written]], setting: str) -> Iterator[
             yield Rival(
                 60 * cell.seconds - 60,
                 f"{cell.place}: {cell.text} comes after {before.text}, so it may be hours and "
-                f"minutes. Write hh:mm:ss{setting} if it is minutes and seconds.",
+                f"minutes. Write hh:mm:ss.{setting}",
             )
 
 

@@ -2,7 +2,7 @@ import json
 import random
 
 import pytest
-from annotating import PHASES, WHOLE, a_row_a_frame, collect, plain, refusal, spans, video
+from annotating import PHASES, WHOLE, a_row_a_frame, advice, collect, plain, refusal, spans, video
 
 from surgphase.labels.formats import cholec80
 
@@ -221,3 +221,77 @@ def test_boris(tmp_path):
 )
 def test_bad_documents(tmp_path, name, text, cause):
     assert cause in refusal(collect(tmp_path, {name: text}))
+
+
+@pytest.mark.parametrize(
+    ("rate", "own", "end"), [(25, 29.97, 118), (25, 29.97, 115), (30, 60, 118), (25, 24, 100)]
+)
+def test_label_studio_at_a_third_rate(tmp_path, rate, own, end):
+    rows = [(0, 30, "Open"), (30, end, "Close")]
+    files, videos = export({"result": regions(rate, rows)}), {"op": video(120, own)}
+    assert "`frameRate`" in refusal(collect(tmp_path, files, videos))
+    assert spans(collect(tmp_path, files, videos, frame_rate=rate)) == rows
+
+
+def numbered(header, row, rate, first=0, phase=0):
+    rows = [
+        row.format(n + first, (n >= 2 * rate) + (n >= 46 * rate) + phase) for n in range(50 * rate)
+    ]
+    return header + "\n".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("01", {"label_01.txt": numbered("Frame\tPhase\n", "{:04}\t{}", 1, first=1, phase=1)}),
+        ("train01", {"train01.csv": numbered("Frame,Steps\n", "{},{}", 30, first=1)}),
+        (
+            "video_01",
+            {
+                "annotations_01.csv": numbered(
+                    "int_video,int_time,int_step,int_instrument1\n", "1,{},{},-1", 1, phase=1
+                ),
+                "map_steps.csv": "int_step,str_step\n1,a\n2,b\n",
+            },
+        ),
+        (
+            "video_01/video_left",
+            {
+                "video_01/action_continuous.txt": "0,59,0\n60,1379,1\n1380,1499,2\n",
+                "video_01/action_discrete.txt": "0,0\n6,0\n12,0\n",
+            },
+        ),
+        (
+            "case_7",
+            {
+                "case_7/case_7_annotations_phases.csv": plain(
+                    [(7, phase, 30 * a, 30 * b, a, b) for a, b, phase in SECONDS],
+                    "caseId,comment,frame,endFrame,sec,endSec",
+                ),
+                "case_7/case_7_video.csv": "caseId,physician,done,date,fps\n7,A,1,2020-01-01,30",
+            },
+        ),
+        ("s", {"s.txt": "0 59 Open \r\n60 1379 DeepCut\r\n1380 1499 Close \r\n"}),
+        ("v", {"v.txt": "Open\n" * 60 + "Deep cut\n" * 1320 + "Close\n" * 120}),
+        ("v", {"v.txt": "label\n" + numbered("", "{1}", 1)}),
+    ],
+    ids=[
+        *("AutoLaparo", "CATARACTS", "PitVis", "SAR-RARP50", "Cataract-1K", "JIGSAWS"),
+        *("MS-TCN", "a number a second"),
+    ],
+)
+def test_public_data_sets_as_they_come(tmp_path, name, files):
+    found = collect(tmp_path, files, {name: video(50, 30), "other": video()})
+    assert spans(found, name) == SECONDS
+    assert found.problems == []
+
+
+@pytest.mark.parametrize(
+    ("text", "end"),
+    [("0 59 Open \n60 1349 Close \n", 45), ("Open\n" * 10 + "Close\n" * 240, 50)],
+    ids=["untitled frames", "a label a line"],
+)
+def test_a_rate_that_the_length_does_not_show_is_asked_for(tmp_path, text, end):
+    files, videos = {"op.txt": text}, {"op": video(50, 30)}
+    found = collect(tmp_path, files, videos, **advice(collect(tmp_path, files, videos)))
+    assert spans(found) == [(0, 2, "Open"), (2, end, "Close")]

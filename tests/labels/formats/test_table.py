@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import openpyxl
 import pytest
-from annotating import PHASES, WHOLE, a_row_a_frame, collect, plain, refusal, spans, video
+from annotating import PHASES, WHOLE, a_row_a_frame, advice, collect, plain, refusal, spans, video
 
 from surgphase.core.timeline import Segment, Timeline, timeline_csv
 
@@ -146,3 +146,72 @@ def test_a_models_labels_never_become_truth(tmp_path, source):
     timeline = Timeline((Segment(0, 9, "Open"), Segment(9, 2000, "Close", 0.8, "teacher")))
     found = collect(tmp_path, {"op.csv": timeline_csv(timeline, source=source)})
     assert "a model's guess" in refusal(found)
+
+
+def test_merged_cells_hold_for_all_their_rows(tmp_path):
+    rows = [
+        ["op", "Open", "a", 0, 10],
+        ["", "", "b", 10, 30.5],
+        ["", "DeepCut", "c", 30.5, 60],
+        ["", "", "d", 60, 1470],
+        ["", "Close", "e", 1470, 2000],
+    ]
+    book = openpyxl.Workbook()
+    for row in (["Video", "Phase", "Step", "Start", "End"], *rows):
+        book.active.append(row)
+    for cells in ("A2:A6", "B2:B3", "B4:B5"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "all.xlsx")
+    assert spans(collect(tmp_path, {})) == WHOLE
+    as_csv = {"op.csv": plain([row[1:] for row in rows], "Phase,Step,Start,End")}
+    assert "line 3: it has no phase, and may go on" in refusal(collect(tmp_path / "csv", as_csv))
+
+
+@pytest.mark.parametrize(("end", "accepted"), [(10.4, True), (11, True), (11.5, False)])
+def test_the_later_phase_wins_a_short_overlap(tmp_path, end, accepted):
+    found = collect(tmp_path, {"op.csv": plain([(0, end, "Open"), (10, 2000, "Close")])})
+    if accepted:
+        assert spans(found) == [(0, 10, "Open"), (10, 2000, "Close")]
+    else:
+        assert "cannot overlap" in refusal(found)
+
+
+@pytest.mark.parametrize(
+    ("text", "missing"),
+    [
+        (plain(WHOLE, "start,end,Schritt"), "hold the `phase`."),
+        ("Audit\n" + plain([(a, p) for a, _, p in WHOLE], "Zeit [s],phase"), "hold the `start`."),
+        (plain([(p, a) for a, _, p in WHOLE], "Temps,Début"), "the `phase` or the `start`."),
+        (plain([(p, a, b, b - a) for a, b, p in WHOLE], ""), "has no header"),
+    ],
+)
+def test_a_missing_column_is_named_with_its_setting(tmp_path, text, missing):
+    found = collect(tmp_path, {"op.csv": text})
+    assert missing in refusal(found)
+    assert spans(collect(tmp_path, {}, **advice(found))) == WHOLE
+
+
+def test_the_setting_chooses_among_columns_and_spares_reviews(tmp_path):
+    files = {
+        "op.csv": "start,end,phase,step\n0,2000000,x,Open",
+        "op.review.csv": "start,end,phase,overrules\n1000,2000,Close,yes",
+    }
+    found = collect(tmp_path, files, columns={"Step": "phase", "start": "start (ms)"})
+    assert spans(found) == [(0, 1000, "Open"), (1000, 2000, "Close")]
+
+
+def test_another_code_page_gets_the_advice_to_save_as_utf_8(tmp_path):
+    phases = ["Подготовка", "Диссекция"]
+    for number, (text, field) in enumerate(
+        [
+            ("start,end,phase\n0,900,Подготовка", "blocking"),
+            ("Начало,Конец,Этап\n0,900,Open", "blocking"),
+            (
+                plain([("Иванов", *WHOLE[0]), ("Петров", *WHOLE[0])], "video,start,end,phase"),
+                "problems",
+            ),
+        ]
+    ):
+        files = {"x.csv" if field == "problems" else "Иванов.csv": text.encode("cp1251")}
+        found = collect(tmp_path / str(number), files, {"Иванов": video()}, phases)
+        assert "save it as CSV UTF-8" in getattr(found, field)[0].problem

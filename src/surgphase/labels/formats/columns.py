@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from surgphase.core.tables import TITLE_ROWS, Row, Table, fold, misread
 from surgphase.labels.draft import AnnotationError
-from surgphase.labels.times import parse_time, time_title
+from surgphase.labels.times import columns_setting, parse_time, time_title
 
 # Where a table has several of these, the earliest counts.
 PHASE_TITLES = tuple(
@@ -92,8 +92,7 @@ def why_no_columns(rows: list[Row]) -> str:
         }
         return (
             f"line {rows[0].line}: the table has no header. Title its columns `start`, `end` and "
-            "`phase`, or give each by number in params.yaml, such as `labels.columns: "
-            f"{{{', '.join(f'{number}: {title}' for number, title in columns.items())}}}`."
+            f"`phase`, or say what each holds with a setting such as {columns_setting(columns)}."
         )
     header = max(reversed(above), key=lambda row: sum(map(bool, row.cells)))
     below = next((row for row in rows if row.line > header.line), header)
@@ -105,15 +104,14 @@ def why_no_columns(rows: list[Row]) -> str:
         if title and _role(title) not in ("phase", "start", "end", *map(fold, VIDEO_TITLES))
     ]
     guesses = {
-        role: next((title for title, timed in free if timed == (role == "start")), "TITLE")
+        next((t for t, timed in free if timed == (role == "start")), f"the {role}'s title"): role
         for role in missing
     }
     listed = ", ".join(filter(None, header.cells))[:120]
     return (
         f"line {header.line}: none of its columns ({listed}) is known to hold the "
         f"{' or the '.join(f'`{role}`' for role in missing)}. Change the title, or name the column "
-        "in params.yaml, such as `labels.columns: "
-        f"{{{', '.join(f'{title}: {role}' for role, title in guesses.items())}}}`.{misread(listed)}"
+        f"with a setting such as {columns_setting(guesses)}.{misread(listed)}"
     )
 
 

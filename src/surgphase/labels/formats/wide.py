@@ -9,7 +9,7 @@ from surgphase.core.tables import TITLE_ROWS, Row, Table, fold
 from surgphase.labels.draft import AnnotationError, Draft
 from surgphase.labels.formats import table as long
 from surgphase.labels.formats.columns import VIDEO_TITLES, Columns, Times
-from surgphase.labels.times import parse_time, time_title
+from surgphase.labels.times import columns_setting, parse_time, time_title
 from surgphase.labels.vocabulary import key
 
 _BETWEEN_WORDS = re.compile(r"[\s_:.,(\[-]+|(?<=[a-z])(?=[A-Z])")
@@ -60,7 +60,9 @@ def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
         known |= len(label) > 3 and any(key(label) in each for each in labels)
         if role == "duration" or _SUMS.fullmatch(fold(title)) or not title:
             continue
-        if (known and any(cells)) or any(parse_time(cell, "") is not None for cell in cells):
+        if (known and (role or any(cells))) or any(
+            parse_time(cell, "") is not None for cell in cells
+        ):
             clocks = any(":" in cell for cell in cells)
             timed[column] = label, role, unit, known or bool(role), clocks
     # To pass over a column that is only misspelt would give its time to the phase before.
@@ -115,7 +117,7 @@ def _drafts(table: Table, phases: list[_Phase]) -> list[Draft]:
             if start or end:
                 end = end if phase.end else "end" if parse_time(start, unit) is not None else "-"
                 rows.append(Row(row.line, [row.cell(video), phase.label, start, end]))
-    header = Row(line, ["video", "phase", "start", "end"])
+    header = Row(0, ["video", "phase", "start", "end"])
     return long.read(Table(header, rows), Columns(1, Times(2, unit), Times(3, unit), video=0))
 
 
@@ -127,6 +129,6 @@ def _check_starts(table: Table, used: list[Times], first: str) -> None:
     if not rising or not any(row[1:] and row[0] == 0 for row in rows):
         raise AnnotationError(
             f"line {table.header.line}: the times under the phases may be starts, ends or "
-            f"durations. If they are starts, set `labels.columns: {{{first}: {first} start}}` in "
-            "params.yaml. Otherwise give each phase's start."
+            f"durations. If they are starts, set {columns_setting({first: f'{first} start'})}. "
+            "Otherwise give each phase's start."
         )
