@@ -1,0 +1,1 @@
+"""`surgphase cut`: operations, or one phase of each, as videos that may leave the workspace."""
