@@ -18,6 +18,7 @@ class _Row:
     pseudonym: str
 
 
+PSEUDONYMS = workspace.OUTPUTS / "pseudonyms.csv"
 _KEY = Manifest(workspace.LEDGERS / "pseudonym_key.json", dict[str, _Row])  # By content id
 
 
@@ -41,4 +42,4 @@ def forget_pseudonyms(videos: Container[str]) -> None:
 def _write(key: dict[str, _Row]) -> None:
     _KEY.write(key)
     rows = sorted([row.video, row.pseudonym] for row in key.values())
-    publish_file(workspace.PSEUDONYMS, csv_text(["video", "pseudonym"], rows))
+    publish_file(PSEUDONYMS, csv_text(["video", "pseudonym"], rows))

@@ -159,6 +159,17 @@ def joined(segments: Iterable[Segment]) -> Timeline:
     return Timeline.of(runs)
 
 
+def merged(stretches: Iterable[Stretch]) -> list[Stretch]:
+    """In order. Those that touch or overlap become one."""
+    runs: list[Stretch] = []
+    for start, end in sorted(stretches):
+        if runs and start <= runs[-1].end:
+            runs[-1] = Stretch(runs[-1].start, max(end, runs[-1].end))
+        else:
+            runs.append(Stretch(start, end))
+    return runs
+
+
 def listed(stretches: Iterable[Stretch], most: int = 3) -> str:
     """Stretches in order, for a message."""
     runs = joined(Segment(*each, "") for each in stretches).segments

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib import rc_context
+from matplotlib import font_manager, rc_context, rcParams
 from matplotlib.figure import Figure
 
 from surgphase.evaluation.metrics import Evaluation, caption
@@ -44,10 +44,27 @@ def _confusion(model: str, table: pd.DataFrame, phases: Sequence[str]) -> Figure
         share = shares[row, column]
         colour = "white" if share > 60 else "black"
         axes.text(column, row, f"{share:.0f}", color=colour, ha="center", va="center")
-    axes.set_xticks(range(len(phases)), phases, rotation=45, ha="right")
-    axes.set_yticks(range(len(phases)), phases)
+    names, fonts = _legible(phases)
+    axes.set_xticks(range(len(phases)), names, rotation=45, ha="right", family=fonts)
+    axes.set_yticks(range(len(phases)), names, family=fonts)
     axes.set(xlabel="Predicted", ylabel="Annotated", title=f"{model}: % of each phase's time")
     return figure
+
+
+def _legible(phases: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The names, and installed fonts for them. One that no font can draw goes by its number."""
+    fonts = [*rcParams["font.family"]]
+    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(fonts)))
+    lacking = {char for char in "".join(phases) if not usual.get_char_index(ord(char))}
+    for family in sorted({each.name for each in font_manager.fontManager.ttflist}):
+        if lacking and "Last Resort" not in family:  # It has a box for every character.
+            found = font_manager.findfont(font_manager.FontProperties([family]))
+            font = font_manager.get_font(found)
+            if drawn := {char for char in lacking if font.get_char_index(ord(char))}:
+                fonts.append(family)
+                lacking -= drawn
+    names = [f"Phase {n}" if lacking & set(name) else name for n, name in enumerate(phases, 1)]
+    return names, fonts
 
 
 def _coverage(results: Mapping[str, Evaluation]) -> Figure:

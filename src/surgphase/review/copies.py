@@ -13,7 +13,7 @@ from surgphase.config.sections import VideoSettings
 from surgphase.core.files import atomic
 from surgphase.core.hashing import digest
 from surgphase.core.progress import progress
-from surgphase.core.timeline import Segment, Stretch, joined, pieces
+from surgphase.core.timeline import Stretch, merged
 from surgphase.review.handout import RATE, on_frame
 from surgphase.video.decode.child import sample_in_child
 from surgphase.video.preprocessing import pixels
@@ -32,9 +32,7 @@ def with_margin(outside: Iterable[Stretch], fps: float) -> list[Stretch]:
 
     The camera may have left at any time since the sample before.
     """
-    wide = [Segment(max(0, s.start - 1 / fps - MARGIN), s.end + MARGIN, "") for s in outside]
-    runs = joined(Segment(*at, "") for at, (covering,) in pieces(wide) if covering)
-    return [Stretch(each.start, each.end) for each in runs.segments]
+    return merged(Stretch(max(0, s.start - 1 / fps - MARGIN), s.end + MARGIN) for s in outside)
 
 
 def blurred(frame: av.VideoFrame) -> av.VideoFrame:

@@ -124,7 +124,7 @@ class Framer:
         if isinstance(frame, np.ndarray):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
         if (layout := (frame.width, frame.height, frame.rotation)) != self._layout:
-            self._layout, self._upright = layout, _upright(frame)
+            self._layout, self._upright = layout, upright(frame)
             self._border = Border(self._rate)
         box = Box()
         if self._settings.crop_border:
@@ -193,7 +193,7 @@ def pixels(jpeg: bytes) -> NDArray[np.uint8]:
     return np.array(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))
 
 
-def _upright(frame: av.VideoFrame) -> Image.Transpose | None:
+def upright(frame: av.VideoFrame) -> Image.Transpose | None:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return None
