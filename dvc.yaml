@@ -13,9 +13,9 @@ stages:
   sample:
     cmd: sh flows/python.sh -m flows.stage stages/sample.py
     deps: [work/code/sample, work/scan/annotated.json]
-    params: [seed, sample]
+    params: [phases, seed, video, sample, pretrain]
     outs:
-      - work/sample: {cache: false}
+      - work/sample: {cache: false, persist: true}
 
   frames:
     cmd: sh flows/python.sh -m flows.stage stages/frames.py
@@ -24,13 +24,13 @@ stages:
       - work/scan/videos.json
       - work/scan/retries.json
       - work/sample
-    params: [video]
+    params: [video, embed]
     outs:
       - work/frames: {cache: false, persist: true}
 
   pretrain:
     cmd: sh flows/python.sh -m flows.stage stages/pretrain.py
-    deps: [work/code/pretrain, work/code/weights, work/frames/miniset.json]
+    deps: [work/code/pretrain, work/code/weights, work/frames/tuning.json]
     params: [phases, seed, pretrain]
     outs: [work/pretrain]
 
@@ -39,11 +39,13 @@ stages:
     deps:
       - work/code/embed
       - work/frames/miniset.json
+      - work/frames/stride.json
       - work/frames/videos.json
       - work/pretrain
     outs:
       - work/features/miniset: {cache: false, persist: true}
       - work/features/training: {cache: false, persist: true}
+      - work/features/untuned: {cache: false, persist: true}
       - work/features/videos: {cache: false, persist: true}
 
   teacher:
@@ -87,7 +89,7 @@ stages:
       - work/code/student
       - work/code/weights
       - work/frames/miniset.json
-      - work/features/training
+      - work/pretrain
       - work/pseudo_label
     params: [phases, seed, pretrain, student]
     outs: [work/student, work/student_cnn]
@@ -97,16 +99,17 @@ stages:
     deps:
       - work/code/refine
       - work/frames/miniset.json
-      - work/features/training
+      - work/pretrain
       - work/pseudo_label
       - work/student_cnn
-    params: [phases, seed, student.retrain_cnn, arst]
+    params: [phases, seed, student.retrain_cnn, student.videos, arst]
     outs: [work/refine]
 
   export:
     cmd: sh flows/python.sh -m flows.stage stages/export.py
     deps:
       - work/code/export
+      - work/frames/stride.json
       - work/pretrain
       - work/teacher
       - work/student

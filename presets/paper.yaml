@@ -18,6 +18,8 @@ pretrain:
   label_smoothing: 0.0
   balance: 0.0
   augmentation: paper
+embed:
+  coarse_to_fine: false
 teacher:
   priors: false
   hidden: 64
@@ -27,6 +29,7 @@ teacher:
   weight_decay: 0.0005
   anneal: false
 student:
+  videos: null
   retrain_cnn: true
   priors: false
   hidden: 128

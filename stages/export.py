@@ -8,6 +8,7 @@ from surgphase.core.files import scratch
 from surgphase.errors import plain_errors
 from surgphase.inference.bundle import Using, write_bundle
 from surgphase.models.backbone.cnn import CNN
+from surgphase.pipeline.manifests import STRIDE
 
 
 @plain_errors()
@@ -22,7 +23,7 @@ def main() -> None:
         }
         if workspace.ARST.exists():
             models["arst"] = (student_cnn, workspace.ARST)
-        write_bundle(workspace.MODEL, params.phases, params.video, models)
+        write_bundle(workspace.MODEL, params.phases, params.video, models, STRIDE.read().seconds)
     print(f"The model is in {workspace.MODEL}.")
 
 

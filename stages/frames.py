@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from surgphase.archive.operations import FOUND, Entry, Operation
+from surgphase.archive.snapshot import SNAPSHOT, choose_stride
 from surgphase.cache.pictures import decode_all
 from surgphase.config.params import read_params
 from surgphase.core import workspace
@@ -16,7 +17,8 @@ from surgphase.pipeline.timelines import labels_a_sample, require_labelled_sampl
 @plain_errors()
 def main() -> None:
     params, found, chosen = read_params(), FOUND.read(), manifests.CHOSEN.read()
-    outcomes = decode_all(found, params.video, params.cluster)
+    stride = choose_stride(snapshot := SNAPSHOT.read(), params)
+    outcomes = decode_all(found, params.video, params.cluster, stride)
     results = list(progress(outcomes, "Sampling videos", len(found)))
     decoded = {each.operation.id: each for each in results if isinstance(each, Entry)}
     failed = [(e, r) for e, r in zip(found, results, strict=True) if isinstance(r, Problem)]
@@ -35,6 +37,15 @@ def main() -> None:
     if not miniset.train:
         raise UserError(f"no annotated training video can be decoded: see {workspace.PROBLEMS}.")
     manifests.MINISET.write(miniset)
+
+    def as_they_were(operations: list[Operation]) -> list[Operation]:
+        kept = (each for each in operations if each.id in decoded)
+        return [replace(decoded[each.id].operation, timeline=each.timeline) for each in kept]
+
+    manifests.TUNING.write(
+        replace(snapshot, train=as_they_were(snapshot.train), val=as_they_were(snapshot.val))
+    )
+    manifests.STRIDE.write(manifests.Stride(stride))
     manifests.DECODED.write(list(decoded.values()))
     manifests.HELD_OUT.write([e for e in decoded.values() if e.operation.split != "train"])
 

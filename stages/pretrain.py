@@ -1,23 +1,18 @@
-"""Fine-tune the CNN on the mini-set: its first top on all of it, and one more for each fold."""
+"""Fine-tune the CNN on the snapshot of the manual labels."""
 
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.errors import plain_errors
 from surgphase.pipeline.datasets import tune_cnn
 from surgphase.pipeline.journal import resumable
-from surgphase.pipeline.manifests import MINISET
-from surgphase.pipeline.timelines import scorable
-from surgphase.training.examples import folds
+from surgphase.pipeline.manifests import TUNING
 
 
 @plain_errors()
 def main() -> None:
-    params, miniset = read_params(), MINISET.read()
-    everything = range(len(miniset.train))
-    splits = folds(everything, miniset.folds, scorable(miniset))
-    groups = [everything, *(kept for kept, _ in splits)]
+    params, tuning = read_params(), TUNING.read()
     with resumable("pretrain", params) as journal:
-        tune_cnn(miniset.train, groups, miniset.val, params, journal / "cnn").write(workspace.CNN)
+        tune_cnn(tuning.train, tuning.val, params, journal / "cnn").write(workspace.CNN)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
-"""Choose the mini-set: the annotated videos that the teacher learns from."""
+"""Choose the mini-set: the annotated videos that the teacher learns from.
+
+The CNN learns from a snapshot of it, which small changes leave as it is.
+"""
 
 from surgphase.archive.minisets import teachers_videos
+from surgphase.archive.snapshot import SNAPSHOT, next_snapshot
 from surgphase.config.params import read_params
 from surgphase.errors import UserError, plain_errors
 from surgphase.pipeline.manifests import ANNOTATED, CHOSEN, MiniSet
@@ -17,7 +21,11 @@ def main() -> None:
     )
     val = [each for each in annotated.operations if each.split == "val"]
     CHOSEN.write(MiniSet(train, val, params.sample.folds))
+    snapshot, reason = next_snapshot(train + val, params)
+    SNAPSHOT.write(snapshot)
     print(f"The teacher learns from {len(train)} videos.")
+    if reason:
+        print(f"The CNN is fine-tuned on {len(snapshot.train)}, since {reason}.")
 
 
 if __name__ == "__main__":

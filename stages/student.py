@@ -9,10 +9,11 @@ from surgphase.pipeline.datasets import (
     labelled_samples,
     miniset_examples,
     student_examples,
+    student_videos,
     tune_cnn,
 )
 from surgphase.pipeline.journal import resumable
-from surgphase.pipeline.manifests import ALONE, COMPLETED, MINISET
+from surgphase.pipeline.manifests import ALONE, MINISET
 from surgphase.training.temporal import train_temporal
 
 
@@ -22,16 +23,14 @@ def main() -> None:
     settings, phases = params.student, len(params.phases)
     with resumable("student", params) as journal:
         if settings.retrain_cnn:
-            train = COMPLETED.read()
-            cnn = tune_cnn(
-                train, [range(len(train))], MINISET.read().val, params, journal / "student_cnn"
-            )
+            train, val = student_videos(params), MINISET.read().val
+            cnn = tune_cnn(train, val, params, journal / "student_cnn")
             cnn.write(workspace.STUDENT_CNN)
         else:
             write_text(workspace.STUDENT_CNN.with_name("shared"), "It uses the teacher's CNN.\n")
         taught, alone = student_examples(params), miniset_examples(params)
         datasets = {"student": (workspace.STUDENT, taught)}
-        if labelled_samples(taught[0]) > labelled_samples(alone[0]):
+        if labelled_samples(taught[0]) > labelled_samples(alone[0]) > 0:
             datasets[ALONE] = workspace.STUDENT_ALONE, alone
         for name, (path, (examples, val)) in datasets.items():
             model = train_temporal(

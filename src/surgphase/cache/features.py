@@ -6,7 +6,7 @@ On disk they are Parquet, with the columns `time`, `f0`, `f1` and so on.
 import filecmp
 import os
 import shutil
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -17,19 +17,23 @@ import torch
 from torch import Tensor
 
 from surgphase.archive.operations import Operation
+from surgphase.archive.snapshot import stride_of
 from surgphase.cache import store
 from surgphase.cache.executor import executor
-from surgphase.cache.pictures import pictures
+from surgphase.cache.pictures import fine_pictures, pictures
 from surgphase.config.sections import ClusterSettings, VideoSettings
 from surgphase.core import workspace
 from surgphase.core.files import atomic, remove_all_but, scratch
 from surgphase.core.hashing import digest
 from surgphase.core.progress import progress
+from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from surgphase.models.backbone.cnn import CNN, Embedder
+from surgphase.video.recording import VideoError
 
 # Raise it when the same pictures, weights and precision give other features: every archive is then
 # embedded again. tests/cache/test_versions.py holds the known features.
 VERSION = 1
+_NAME = "features.parquet"
 
 
 def embed(
@@ -37,55 +41,96 @@ def embed(
     operations: Sequence[Operation],
     video: VideoSettings,
     cluster: ClusterSettings | None = None,
+    stride: float | None = None,
+    skip: Callable[[VideoError], None] | None = None,
 ) -> dict[str, list[Path]]:
-    """By content id, the cache's features from each of the CNN's tops."""
+    """By content id, the cache's features from each of the CNN's tops.
+
+    With a `stride`, videos that are neither annotated nor held out are sampled coarse to fine.
+    A video that cannot be decoded raises, unless there is a `skip` to tell of it.
+    """
     remote = bool(cluster and cluster.address)
-    paths = {
-        each.id: (_in_any_precision if remote else feature_paths)(cnn, each) for each in operations
-    }
+    find = _in_any_precision if remote else feature_paths
+    paths = {each.id: find(cnn, each, stride_of(each, stride)) for each in operations}
     missing = [each for each in operations if not all(path.exists() for path in paths[each.id])]
+    strides = [stride_of(each, stride) for each in missing]
+    outcomes: list[list[Path] | VideoError] = []
     if missing and remote:
         with executor(cluster) as pool, scratch(workspace.CACHE) as weights:
             cnn.write(weights)
-            done = pool.map(partial(_embed_on_worker, weights, video), missing)
-            done = progress(done, "Features of videos", len(missing))
-            paths |= {each.id: filed for each, filed in zip(missing, done, strict=True)}
+            done = pool.map(partial(_embed_on_worker, weights, video), missing, strides)
+            outcomes = list(progress(done, "Features of videos", len(missing)))
     elif missing:
         embedder = Embedder(cnn)
-        for number, each in enumerate(missing, 1):
-            frames = pictures(each, video)
-            jpegs = progress(frames, f"Features of video {number} of {len(missing)}", len(frames))
-            _embed(embedder, jpegs, paths[each.id], video)
+        for number, (each, own) in enumerate(zip(missing, strides, strict=True), 1):
+            title = f"Features of video {number} of {len(missing)}"
+            outcomes.append(_embed(cnn, embedder, video, each, own, title))
+    for each, outcome in zip(missing, outcomes, strict=True):
+        if not isinstance(outcome, VideoError):
+            paths[each.id] = outcome
+        elif skip:
+            skip(outcome)
+            del paths[each.id]
+        else:
+            raise outcome
     return paths
 
 
-def feature_paths(cnn: CNN, operation: Operation) -> list[Path]:
+def feature_paths(cnn: CNN, operation: Operation, stride: float | None = None) -> list[Path]:
     """Where each top's features belong, if they are computed in this machine's precision."""
-    name = f"{digest([cnn.architecture.arithmetic])[:8]}-features.parquet"
-    ingredients = ([operation.pictures, key, str(VERSION)] for key in cnn.keys)
+    name = f"{digest([cnn.architecture.arithmetic])[:8]}-{_NAME}"
+    sampling = []
+    if stride:  # The first top and its classifier choose the samples of all.
+        classifier = b"" if cnn.classifier is None else cnn.classifier.numpy().tobytes()
+        sampling = [f"{stride:g}", cnn.keys[0], digest([classifier])]
+    ingredients = ([operation.pictures, key, str(VERSION), *sampling] for key in cnn.keys)
     return [store.entry(operation.id, name, each) for each in ingredients]
 
 
-def _in_any_precision(cnn: CNN, operation: Operation) -> list[Path]:
+def _in_any_precision(cnn: CNN, operation: Operation, stride: float | None) -> list[Path]:
     """On a cluster any worker may take the job, so what any machine has made will do."""
-    paths = feature_paths(cnn, operation)
-    return [path if path.exists() else min(store.alike(path), default=path) for path in paths]
+    return [
+        path
+        if path.exists()
+        else min((each for each in store.alike(path) if each.name.endswith(_NAME)), default=path)
+        for path in feature_paths(cnn, operation, stride)
+    ]
 
 
 def _embed(
-    embedder: Embedder, jpegs: Iterable[bytes], paths: Sequence[Path], video: VideoSettings
-) -> None:
-    for path, features in zip(paths, embedder(jpegs), strict=True):
+    cnn: CNN,
+    embedder: Embedder,
+    video: VideoSettings,
+    operation: Operation,
+    stride: float | None,
+    title: str | None = None,
+) -> list[Path] | VideoError:
+    paths = feature_paths(cnn, operation, stride)
+    if all(path.exists() for path in paths):  # A lost worker's jobs are run again.
+        return paths
+    try:
+        frames = pictures(operation, video, stride)
+    except VideoError as error:
+        return error
+    samples = progress(frames.samples(), title, len(frames)) if title else frames.samples()
+    passes = [Sampled.of(samples, embedder)]
+    if stride and (numbers := fine_samples(passes[0], cnn.classifier, video.fps)):
+        try:
+            passes.append(Sampled.of(fine_pictures(operation, video, numbers), embedder))
+        except VideoError as error:  # Under another name, so that a later run tries again.
+            print(f"{error} Until then, its changes of phase are only placed to {stride:g} s.")
+            paths = [path.with_suffix(".coarse.parquet") for path in paths]
+    tops = filled(passes, frames.duration, video.fps) if stride else passes[0].features
+    for path, features in zip(paths, tops, strict=True):
         if not path.exists():
             write_features(path, features, video.fps)
-
-
-def _embed_on_worker(weights: Path, video: VideoSettings, operation: Operation) -> list[Path]:
-    cnn, embedder = _embedder(weights)
-    paths = feature_paths(cnn, operation)
-    if not all(path.exists() for path in paths):  # A lost worker's jobs are run again.
-        _embed(embedder, pictures(operation, video), paths, video)
     return paths
+
+
+def _embed_on_worker(
+    weights: Path, video: VideoSettings, operation: Operation, stride: float | None
+) -> list[Path] | VideoError:
+    return _embed(*_embedder(weights), video, operation, stride)
 
 
 @lru_cache(maxsize=1)

@@ -27,14 +27,14 @@ def entry(video: str, name: str, ingredients: Iterable[str]) -> Path:
 
 def alike(path: Path) -> list[Path]:
     """The same video's entries with the same ingredients, whatever their names."""
-    return list(path.parent.glob(f"{_kind(path)}-*"))
+    return list(path.parent.glob(f"{kind(path)}-*"))
 
 
 def supersede(purpose: str, entries: Iterable[Path]) -> None:
     """From now on, entries like these serve `purpose`. Remove the kinds that served it long ago."""
     if workspace.experiment_origin():  # They share the cache, and must not push its entries out.
         purpose += " of experiments"
-    kinds = sorted({_kind(path) for path in entries})
+    kinds = sorted({kind(path) for path in entries})
     uses: dict[str, list[list[str]]] = {}
     if _GENERATIONS.exists():
         uses = json.loads(_GENERATIONS.read_bytes())
@@ -42,13 +42,14 @@ def supersede(purpose: str, entries: Iterable[Path]) -> None:
     if not kinds or earlier[:1] == [kinds]:
         return
     uses[purpose] = [kinds, *(each for each in earlier if each != kinds)][:KEPT]
-    wanted = {kind for generations in uses.values() for each in generations for kind in each}
-    if unwanted := {kind for each in earlier for kind in each} - wanted:
+    wanted = {k for generations in uses.values() for each in generations for k in each}
+    if unwanted := {k for each in earlier for k in each} - wanted:
         for path in VIDEOS.glob("*/*"):
-            if _kind(path) in unwanted:
+            if kind(path) in unwanted:
                 path.unlink()
     write_text(_GENERATIONS, json.dumps(uses))
 
 
-def _kind(path: Path) -> str:
+def kind(path: Path) -> str:
+    """The hash of an entry's ingredients."""
     return path.name.split("-")[0]

@@ -12,6 +12,7 @@ from ruamel.yaml.error import YAMLError
 from surgphase.config.sections import (
     ARSTSettings,
     ClusterSettings,
+    EmbedSettings,
     IntakeSettings,
     LabelSettings,
     PretrainSettings,
@@ -43,6 +44,7 @@ class Params(Section):
     intake: IntakeSettings
     sample: SampleSettings
     pretrain: PretrainSettings
+    embed: EmbedSettings
     teacher: TemporalSettings
     student: StudentSettings
     arst: ARSTSettings

@@ -110,6 +110,11 @@ class PretrainSettings(Schedule):
     label_smoothing: float = Field(ge=0, lt=1)
     balance: float = Field(ge=0, le=1)
     augmentation: Literal["strong", "paper"]
+    edition: int
+
+
+class EmbedSettings(Section):
+    coarse_to_fine: bool
 
 
 class TemporalSettings(Schedule):
@@ -122,6 +127,7 @@ class TemporalSettings(Schedule):
 class StudentSettings(TemporalSettings):
     model: Literal["cnn-lstm", "cnn-bilstm-crf"]
     retrain_cnn: bool
+    videos: int | None = Field(ge=0)
 
 
 class ARSTSettings(Schedule):

@@ -42,6 +42,7 @@ class _Index(BaseModel):
     phases: list[str]
     video: VideoSettings
     models: dict[Using, _Files]
+    stride: float | None = Field(default=None, gt=0)  # Of the teacher's coarse pass, in seconds
 
 
 def write_bundle(
@@ -49,6 +50,7 @@ def write_bundle(
     phases: list[str],
     video: VideoSettings,
     models: Mapping[Using, tuple[Path, Path]],
+    stride: float | None = None,
 ) -> None:
     """`models` gives the files of each model's CNN, with one top, and of its temporal model."""
 
@@ -63,7 +65,7 @@ def write_bundle(
         using: _Files(cnn=cnns[cnn], temporal=add(using, temporal))
         for using, (cnn, temporal) in models.items()
     }
-    index = _Index(format=FORMAT, phases=phases, video=video, models=files)
+    index = _Index(format=FORMAT, phases=phases, video=video, models=files, stride=stride)
     write_text(folder / INDEX, index.model_dump_json(indent=2) + "\n")
     needed = {name for each in files.values() for name in (each.cnn, each.temporal)}
     for path in folder.iterdir():
@@ -78,6 +80,7 @@ class Bundle:
         self._folder = folder
         index = self._read_index()
         self.phases, self.video, self._files = index.phases, index.video, index.models
+        self._stride = index.stride
         self.models, self._format = list(index.models), index.format
         for name in {name for each in self._files.values() for name in (each.cnn, each.temporal)}:
             if not (folder / name).is_file():
@@ -109,6 +112,10 @@ class Bundle:
         if model.phases != len(self.phases):
             raise self._damaged(f"{INDEX} lists {len(self.phases)} phases of {model.phases}")
         return model
+
+    def stride(self, using: Using) -> float | None:
+        """Of this model's coarse pass. None if it takes every sample, as live models do."""
+        return self._stride if using == "teacher" else None
 
     def files(self, using: Using) -> _Files:
         """Raises UserError if the bundle has no such model."""

@@ -12,6 +12,7 @@ import numpy as np
 from surgphase.core.timeline import Timeline
 from surgphase.errors import UserError
 from surgphase.inference.bundle import Bundle, Using
+from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from surgphase.inference.live import Follower, Reading, Session
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.runtime import batches_at_once, pictures_at_once
@@ -47,22 +48,31 @@ class Predictor:
         using: Using = "teacher",
         *,
         frame_rate: float | None = None,
+        dense: bool = False,
         show_progress: bool = False,
         notify: Callable[[str], None] = lambda _: None,
     ) -> Timeline:
         """The phases of a video file, or of a folder with `frame_rate` pictures a second.
 
         A video that is unlike the annotated ones gets confidence 0, and `notify` hears why.
+        The teacher samples coarse to fine if its workspace did, unless it is to be `dense`.
         """
         settings = with_frame_rate(self._bundle.video, frame_rate)
-        with closing(Playback(Path(video), settings, show_progress)) as playback:
+        stride = None if dense else self._bundle.stride(using)
+        with closing(Playback(Path(video), settings, show_progress, stride)) as playback:
             return self.label(playback, using, notify)
 
     def label(self, playback: Playback, using: Using, notify: Callable[[str], None]) -> Timeline:
         """`predict`, for a video whose decoding has begun."""
         model, teacher = self._temporal(using), self._temporal("teacher")
         # The teacher judges what is familiar, and knows only its own CNN's features.
-        features = self._embedder(using, "teacher")(sample.jpeg for sample in playback.samples())
+        embedder = self._embedder(using, "teacher")
+        passes = [Sampled.of(playback.samples(), embedder)]
+        features = passes[0].features
+        if playback.stride:
+            if numbers := fine_samples(passes[0], embedder.classifier, self.fps):
+                passes.append(Sampled.of(playback.again(numbers), embedder))
+            features = filled(passes, playback.duration, self.fps)
         phases, confidence = model.label(features[0])
         if isinstance(teacher, Teacher) and (reason := teacher.unfamiliar(features[-1])):
             confidence = np.zeros_like(confidence)

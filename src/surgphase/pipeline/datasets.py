@@ -1,6 +1,7 @@
 """The archive's videos as what each model learns from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from pathlib import Path
@@ -10,17 +11,18 @@ import torch
 
 from surgphase.archive.operations import Operation
 from surgphase.cache import store
-from surgphase.cache.features import embed, feature_paths, features_in, read_features
+from surgphase.cache.features import embed, feature_paths, read_features
 from surgphase.cache.pictures import pictures
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.models.backbone.cnn import CNN
 from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
 from surgphase.pipeline.manifests import COMPLETED, MINISET
-from surgphase.pipeline.timelines import sample_labels
+from surgphase.pipeline.timelines import manual_part, sample_labels
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.cnn import Footage, fine_tune, pool_snippets
 from surgphase.training.examples import Example
+from surgphase.video.recording import VideoError
 
 
 def example(operation: Operation, path: Path, params: Params) -> Example:
@@ -31,28 +33,48 @@ def example(operation: Operation, path: Path, params: Params) -> Example:
     return Example(partial(read_features, path), torch.from_numpy(labels), manual)
 
 
+def student_videos(params: Params) -> list[Operation]:
+    """The annotated ones, and the first few others by content id: each needs every sample."""
+    videos = COMPLETED.read()
+    others = [each for each in videos if not manual_part(each).segments]
+    if len(others) == len(videos):  # Then only reviews can teach it the order of the phases.
+        reviewed = {each.id for each in MINISET.read().train}
+        others = [each for each in others if each.id not in reviewed]
+    left_out = {each.id for each in others} - {each.id for each in others[: params.student.videos]}
+    return [each for each in videos if each.id not in left_out]
+
+
 def student_examples(params: Params) -> tuple[list[Example], list[Example]]:
     """The training and the validation videos, with features from the student's CNN."""
-    train, val = COMPLETED.read(), MINISET.read().val
+    train = student_videos(params)
+    cnn = CNN.read(workspace.STUDENT_CNN if params.student.retrain_cnn else workspace.CNN)
     if params.student.retrain_cnn:
-        cnn = CNN.read(workspace.STUDENT_CNN)
         store.supersede("student's features", feature_paths(cnn, train[0]))
-        tops = embed(cnn, [*train, *val], params.video, params.cluster)
-        paths = {video: path for video, [path] in tops.items()}
-    else:
-        paths = {each.id: features_in(workspace.TRAINING_FEATURES, each.id) for each in train + val}
-    examples = [example(each, paths[each.id], params) for each in train + val]
-    return examples[: len(train)], examples[len(train) :]
+    return _dense_examples(cnn, train, params)
 
 
 def miniset_examples(params: Params) -> tuple[list[Example], list[Example]]:
     """The same with nothing from the teacher: annotations, and the CNN that they alone tuned."""
-    miniset = MINISET.read()
-    train, val = (
-        [example(each, features_in(workspace.TRAINING_FEATURES, each.id), params) for each in part]
-        for part in (miniset.train, miniset.val)
+    learnt = {each.id for each in student_videos(params)}
+    train = [each for each in MINISET.read().train if each.id in learnt]
+    return _dense_examples(CNN.read(workspace.CNN), train, params)
+
+
+def _dense_examples(
+    cnn: CNN, train: Sequence[Operation], params: Params
+) -> tuple[list[Example], list[Example]]:
+    """A causal model must not read the rows that a coarse pass filled in from later pictures."""
+
+    def skip(error: VideoError) -> None:
+        print(f"Not learnt from: {error}")
+
+    val = MINISET.read().val
+    paths = embed(cnn, [*train, *val], params.video, params.cluster, skip=skip)
+    training, validation = (
+        [example(each, paths[each.id][0], params) for each in part if each.id in paths]
+        for part in (train, val)
     )
-    return train, val
+    return training, validation
 
 
 def labelled_samples(examples: Sequence[Example]) -> int:
@@ -68,20 +90,22 @@ def spread(operations: Sequence[Operation], params: Params) -> list[bytes]:
 
 def tune_cnn(
     train: Sequence[Operation],
-    groups: Sequence[Sequence[int]],
     val: Sequence[Operation],
     params: Params,
     journal: Journal = NO_JOURNAL,
 ) -> CNN:
-    """A CNN with a top for each group of indices into `train`, taught by their timelines."""
+    """A CNN whose top is taught by these timelines, or left as it is if there are none."""
 
     def footage(operation: Operation) -> Footage:
         frames = pictures(operation, params.video)
         return Footage(frames.jpeg, sample_labels(operation, len(frames), params))
 
+    cnn = checked_int8(pretrained_cnn(params.pretrain, params.video.size), spread(train, params))
+    if not train:
+        return replace(cnn, tuned=[{}])
     return fine_tune(
-        checked_int8(pretrained_cnn(params.pretrain, params.video.size), spread(train, params)),
-        *pool_snippets([footage(each) for each in train], groups),
+        cnn,
+        *pool_snippets([footage(each) for each in train], [range(len(train))]),
         [footage(each) for each in val],
         len(params.phases),
         params.pretrain,

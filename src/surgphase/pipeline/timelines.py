@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surgphase.archive.operations import Entry, Operation
-from surgphase.cache.pictures import pictures
 from surgphase.config.params import Params
 from surgphase.core.timeline import Segment, Source, Timeline
 from surgphase.errors import UserError
 from surgphase.pipeline.manifests import MiniSet
+from surgphase.video.sampling import next_sample
 
 
 def sample_labels(operation: Operation, samples: int, params: Params) -> NDArray[np.int64]:
@@ -68,7 +68,7 @@ def scorable(miniset: MiniSet) -> list[int]:
 
 
 def labels_a_sample(entry: Entry, params: Params) -> bool:
-    samples = len(pictures(entry.operation, params.video))
+    samples = next_sample(entry.operation.duration, params.video.fps)
     return bool(sample_labels(entry.operation, samples, params).max() >= 0)
 
 

@@ -55,7 +55,7 @@ class Tuning:
         return workspace.STUDY_JOBS / f"{digest(ingredients)}-cnn.safetensors"
 
     def run(self) -> None:
-        tune_cnn(self.train, [range(len(self.train))], self.val, self.params).write(self.path)
+        tune_cnn(self.train, self.val, self.params).write(self.path)
 
     def examples(self, operations: Sequence[Operation]) -> list[Example]:
         """The operations as this CNN sees them, labelled by their timelines."""

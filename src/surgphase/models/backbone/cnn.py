@@ -101,6 +101,7 @@ class CNN:
     def write(self, path: Path) -> None:
         groups = {"pretrained": self.pretrained} | {str(i): s for i, s in enumerate(self.tuned)}
         state = {f"{group}/{name}": t for group, s in groups.items() for name, t in s.items()}
+        state["tops"] = torch.tensor(len(self.tuned))  # One that was not tuned has no weights.
         if self.classifier is not None:
             state["classifier"] = self.classifier
         write_weights(path, state, asdict(self.architecture))
@@ -108,13 +109,13 @@ class CNN:
     @classmethod
     def read(cls, path: Path) -> Self:
         state, arguments = read_weights(path)
-        classifier = state.pop("classifier", None)
+        classifier, tops = state.pop("classifier", None), state.pop("tops", None)
         groups: dict[str, State] = {}
         for key, tensor in state.items():
             group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = tensor
         pretrained = groups.pop("pretrained")
-        tuned = [groups[str(top)] for top in range(len(groups))]
+        tuned = [groups.get(str(top), {}) for top in range(len(groups) if tops is None else tops)]
         return cls(Architecture(**arguments), pretrained, tuned, classifier)
 
 
@@ -122,7 +123,7 @@ class Embedder:
     """Gives float32 features [pictures, features] for each of a CNN's tops."""
 
     def __init__(self, cnn: CNN) -> None:
-        self._architecture = cnn.architecture
+        self._architecture, self.classifier = cnn.architecture, cnn.classifier
         self._trunk, original = cnn.halves()
         self._tops = [copy.deepcopy(original) for _ in cnn.tuned]
         for top, state in zip(self._tops, cnn.tuned, strict=True):

@@ -1,0 +1,127 @@
+"""What a correction costs, in a workspace that is sampled coarse to fine. Stages run in-process."""
+
+import contextlib
+import runpy
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sabotage import contents, versions
+from workspaces import change_settings, make_workspace
+
+import surgphase
+from surgphase.archive.operations import FOUND
+from surgphase.cache import pictures
+from surgphase.cache.features import features_in, read_features
+from surgphase.config.params import read_params
+from surgphase.core import workspace
+from surgphase.pipeline.datasets import student_examples
+from surgphase.pipeline.manifests import LABELLED, STRIDE, TUNING
+from surgphase.video.recording import VideoError
+
+TO_LABELS = ["scan", "sample", "frames", "embed", "teacher", "pseudo_label"]
+REVIEW = "start,end,phase,source,overrules\n100,130,ClippingCutting,reviewed,no\n"
+
+
+def stages(*names):
+    for name in names:
+        runpy.run_path(f"stages/{name}.py", run_name="__main__")
+
+
+def features(name):
+    return read_features(features_in(workspace.FEATURES, name))
+
+
+def pictures_in(rows):
+    return len(rows.unique(dim=0))
+
+
+@pytest.fixture(scope="module")
+def labelled(tmp_path_factory):
+    """synthetic01 and 02 are annotated, 03 tests, and 04 and 05 are unlabelled."""
+    root = tmp_path_factory.mktemp("coarse")
+    make_workspace(root, unlabelled=2, seconds=240, height=48)
+    change_settings(root, video={"fps": 2}, student={"videos": 1, "steps": 1}, teacher={"steps": 1})
+    with contextlib.chdir(root):
+        stages(*TO_LABELS[:3], "pretrain", *TO_LABELS[3:], "student", "export")
+    return root
+
+
+@pytest.fixture
+def here(labelled, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(labelled, tmp_path / "workspace", symlinks=True))
+
+
+def test_only_unannotated_training_videos_are_sampled_sparsely(here):
+    assert STRIDE.read().seconds >= 2
+    for entry in FOUND.read():
+        rows = features(entry.name)
+        assert len(rows) == np.ceil(2 * entry.operation.duration)
+        sparse = entry.name in ("synthetic04", "synthetic05")
+        assert (
+            pictures_in(rows) < 0.6 * len(rows) if sparse else pictures_in(rows) > 0.9 * len(rows)
+        )
+
+
+def test_the_student_reads_every_sample_of_a_bounded_number_of_videos(here):
+    examples, _ = student_examples(read_params())
+    assert sorted(each.manual for each in examples) == [False, True, True]
+    assert all(pictures_in(each.features()) > 0.9 * len(each.labels) for each in examples)
+
+
+def test_predict_gives_the_pipelines_labels(here):
+    [labels] = (each.timeline for each in LABELLED.read() if each.entry.name == "synthetic05")
+    predictor, video = surgphase.load(workspace.MODEL), workspace.VIDEOS / "synthetic05.mp4"
+    assert predictor.predict(video) == labels != predictor.predict(video, dense=True)
+
+
+def test_corrections_reach_the_teacher_and_touch_no_pixels(here, monkeypatch):
+    tuning, teacher = TUNING.path.read_bytes(), workspace.TEACHER.read_bytes()
+    before = versions(workspace.CACHE / "videos")
+    for name in ("synthetic04", "synthetic05"):
+        (workspace.ANNOTATIONS / f"{name}.review.csv").write_text(REVIEW)
+    annotation = workspace.ANNOTATIONS / "synthetic01.csv"
+    boundary = annotation.read_text().splitlines()[2].split(",")[1]
+    annotation.write_text(annotation.read_text().replace(boundary, str(float(boundary) - 3)))
+    monkeypatch.delattr(pictures, "sample_in_child")
+
+    stages(*TO_LABELS, "student")
+    assert TUNING.path.read_bytes() == tuning  # All that `pretrain` learns from
+    assert workspace.TEACHER.read_bytes() != teacher
+    written = dict(versions(workspace.CACHE / "videos").items() - before.items())
+    assert not [path for path in written if path.suffix in (".arrow", ".parquet")]
+    assert (
+        "100,130,ClippingCutting,1,reviewed" in (workspace.LABELS / "synthetic05.csv").read_text()
+    )
+
+
+def test_folds_read_features_that_no_label_has_touched(here):
+    def views():
+        return [contents(workspace.MINISET_FEATURES / view) for view in "012"]
+
+    before = views()
+    change_settings(Path(), seed=1)
+    stages("pretrain", "embed")
+    assert [old == new for old, new in zip(before, views(), strict=True)] == [False, True, True]
+
+
+def test_a_failed_fine_pass_leaves_the_coarse_one_and_is_tried_again(here, monkeypatch, capsys):
+    def fail(recording, *_, **__):
+        raise VideoError(recording.parts[0], "cannot be read.", passing=True)
+
+    whole, made = features("synthetic04"), contents(workspace.FEATURES)
+    [entry] = (each for each in FOUND.read() if each.name == "synthetic04")
+    for path in (workspace.CACHE / "videos" / entry.operation.id).glob("*.parquet"):
+        path.unlink()
+    with monkeypatch.context() as patch:
+        patch.setattr(pictures, "sample_in_child", fail)
+        stages("embed")
+    assert "synthetic04.mp4: cannot be read." in capsys.readouterr().out
+    coarse = features("synthetic04")
+    assert pictures_in(coarse) < pictures_in(whole) == pictures_in(torch.cat([coarse, whole]))
+
+    shutil.rmtree(workspace.CACHE / "videos" / entry.operation.id)
+    stages("embed")
+    assert contents(workspace.FEATURES) == made
