@@ -39,7 +39,7 @@ SNAPSHOT = Manifest(WORK / "sample" / "snapshot.json", Snapshot)
 
 
 def next_snapshot(miniset: Sequence[Operation], params: Params) -> tuple[Snapshot, str]:
-    """For these training and validation videos. With it, why it is a new one; empty if it is not."""
+    """For these training and validation videos. With it, why it is a new one, if it is."""
     manual = [replace(each, timeline=_manual(each)) for each in miniset if _seconds(each)]
     video = params.video.model_dump_json(exclude={"stall_seconds", "folder_frame_rate"})
     chosen = params.sample.size, params.sample.repeat, params.seed, params.phases
