@@ -28,6 +28,9 @@ def edges(found):
         (starts("09:15", "09:25", "11:00", title="time"), "times of day", [555, 565, 660, 5400]),
         (ranges("13:05", "13:20", "14:10", "14:30"), "times of day", [785, 800, 850, 870]),
         (ranges("0915", "0925", "1005"), "times of day", [915, 925, 1005]),
+        (starts(915, 925, 1005), "times of day", [915, 925, 1005, 5400]),
+        (ranges("09:15", "10:45"), "times of day", [555, 645]),
+        (starts("0:00", "12:30", "1:05.00"), "comes after", [0, 65, 750, 5400]),
         (starts("14.15", "14.25", "15.05"), "times of day", [14.15, 14.25, 15.05, 5400]),
         (starts(0, "0:10", "1:05"), "hours and minutes", [0, 10, 65, 5400]),
         (starts("0:00", "10:30", "1:05"), "line 4: 1:05 comes after", [0, 65, 630, 5400]),
@@ -67,6 +70,13 @@ def test_other_guesses_are_refused(tmp_path, files):
     found = collect(tmp_path, files, {"op": video(3000 if "12:40" in files["op.csv"] else 5400)})
     assert "op.csv" in refusal(found)
     assert found.timelines == {}
+
+
+def test_durations_beside_clocks_need_a_unit_if_minutes_would_fit(tmp_path):
+    files = {"op.csv": "start,duration,phase\n0:00,10,Open\n10:00,40,Close"}
+    found = collect(tmp_path, files, LONG, **advice(collect(tmp_path, files, LONG)))
+    assert spans(found) == [(0, 10, "Open"), (600, 640, "Close")]
+    assert spans(collect(tmp_path, files, {"op": video(900)})) == spans(found)
 
 
 @pytest.mark.parametrize("seed", range(30))

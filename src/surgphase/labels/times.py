@@ -31,8 +31,8 @@ TIMECODE = re.compile(r"(\d\d?)[:;]([0-5]\d)[:;]([0-5]\d)[:;](\d\d)")
 PICTURE = re.compile(
     r"(|.*(?:[^\W\d]|[/\\]|\w-))(\d{1,9})(?:\.(?:jpe?g|png|bmp|tiff?|webp))?", re.I
 )
-_TWO_FIELDS = re.compile(r"\d+:[0-5]?\d")
-_HOURS_AND_MINUTES = re.compile(r"([01]\d|2[0-3]|\d(?=\D))[:.,]?([0-5]\d)|0")
+_TWO_FIELDS = re.compile(r"\d+:[0-5]?\d([.,]\d+)?")
+_HOURS_AND_MINUTES = re.compile(r"([01]\d|2[0-3]|[6-9]|\d(?=\D))[:.,]?([0-5]\d)|0")
 _WORDED = re.compile(rf"({_NUMBER})([a-z]+)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -82,7 +82,7 @@ def parse_time(text: str, unit: str, *, thousands: bool = False) -> float | None
         hours = int(clock[1] or 0)
         if clock[4]:  # A spreadsheet may show 0:01:30 as 12:01:30 AM.
             hours = hours % 12 + 12 * (clock[4] == "pm")
-        if unit == "h:min" and not clock[1] and not clock[4]:
+        if unit in ("h", "h:min") and not clock[1] and not clock[4]:
             return 3600 * int(clock[2]) + 60 * _number(clock[3])
         if clock[1] or not clock[4]:
             return 3600 * hours + 60 * int(clock[2]) + _number(clock[3])
@@ -168,12 +168,13 @@ def _times_of_day(rows: Sequence[Sequence[Written]], setting: str) -> Iterator[R
     """Or hours and minutes from the start. Either makes an operation a sixtieth of its length."""
     cells = [*(row[0] for row in rows), *rows[-1][1:]]
     matches = [match for cell in cells if (match := _HOURS_AND_MINUTES.fullmatch(cell.text))]
-    if len(rows) < 2 or len(matches) < len(cells):
+    if len(matches) < len(cells):
         return
     minutes = [60 * int(match[1] or 0) + int(match[2] or 0) for match in matches]
     # A clock comes round at midnight, and some at noon.
     round_the_clock = sum(b - a if a <= b else (b - a) % 720 for a, b in pairwise(minutes))
-    if span := min(round_the_clock, max(minutes) - min(minutes)):
+    span = min(round_the_clock, max(minutes) - min(minutes))
+    if span and (len(rows) > 1 or (minutes[0] >= 6 * 60 and ":" in cells[0].text)):
         yield Rival(
             60 * span / 2,  # The notes may run on after the recording.
             f"{cells[0].place}: {cells[0].text} to {cells[-1].text} is a sliver of the video, so "

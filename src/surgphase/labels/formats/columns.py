@@ -85,19 +85,24 @@ def why_no_columns(rows: list[Row]) -> str:
 
     above = list(takewhile(lambda row: not any(map(is_time, row.cells)), rows[:TITLE_ROWS]))
     if not above:
-        titles = iter(["start", "end"])
-        columns = {
-            number: next(titles, "other") if is_time(cell) else "phase"
-            for number, cell in enumerate(_filled(rows[0]), 1)
+        times = [parse_time(cell, "") for cell in _filled(rows[0])]
+        start = next(time for time in times if time is not None)
+        places = {
+            "start": times.index(start),
+            "end": next((n for n, time in enumerate(times) if (time or 0) > start), None),
+            "phase": max(
+                (n for n, time in enumerate(times) if time is None), default=len(times) - 1
+            ),
         }
+        roles = {place: role for role, place in places.items()}
+        columns = {place + 1: roles.get(place, "other") for place in range(len(times))}
         return (
             f"line {rows[0].line}: the table has no header. Title its columns `start`, `end` and "
             f"`phase`, or say what each holds with a setting such as {columns_setting(columns)}."
         )
-    header = max(reversed(above), key=lambda row: sum(map(bool, row.cells)))
+    header = max(above, key=lambda row: sum(map(bool, row.cells)))
     below = next((row for row in rows if row.line > header.line), header)
-    roles = {_role(title) for title in header.cells}
-    missing = [role for role in ("phase", "start") if role not in roles]
+    missing = [role for role in ("phase", "start") if role not in map(_role, header.cells)]
     free = [
         (title, is_time(below.cell(index)))
         for index, title in enumerate(header.cells)

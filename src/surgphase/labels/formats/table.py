@@ -12,7 +12,15 @@ from surgphase.core.tables import Row, Table, fold
 from surgphase.core.timeline import Source
 from surgphase.labels.draft import AnnotationError, Draft, Mark, Rival, Unit, in_frames
 from surgphase.labels.formats.columns import PHASE_TITLES, VIDEO_TITLES, Columns, Times
-from surgphase.labels.times import PICTURE, TIMECODE, Written, maybe_thousands, parse_time, rivals
+from surgphase.labels.times import (
+    PICTURE,
+    TIMECODE,
+    Written,
+    columns_setting,
+    maybe_thousands,
+    parse_time,
+    rivals,
+)
 
 _SOURCES: dict[str, Source] = {source: source for source in get_args(Source)}
 _NOTHING = re.compile(r"[-\u2010-\u2015\u2212/]*|#?n[./]?a\.?|nan|none|null", re.IGNORECASE)
@@ -101,7 +109,33 @@ def _rivals(rows: list[Row], columns: Columns, header: Row) -> tuple[Rival, ...]
         for row in rows
     ]
     titles = [header.cell(times.column) for times in timed if header.line]
-    return tuple(rivals(written, columns.start.unit, titles))
+    found = tuple(rivals(written, columns.start.unit, titles))
+    if (
+        columns.duration
+        and not columns.duration.unit
+        and any(":" in row[0].text for row in written)
+    ):
+        found += _durations_in_minutes(rows, written, columns.duration.column, header)
+    return found
+
+
+def _durations_in_minutes(
+    rows: list[Row], written: list[list[Written]], column: int, header: Row
+) -> tuple[Rival, ...]:
+    """Beside clocks, a plain number may be minutes, unless the phases would then overlap."""
+    if not all(re.fullmatch(r"[\d.,]+", row.cell(column)) for row in rows):
+        return ()
+    spans = sorted(
+        (start.seconds, start.seconds + (parse_time(row.cell(column), "min") or 0) - 60)
+        for row, (start, *_) in zip(rows, written, strict=True)
+    )
+    if any(end > start for (_, end), (start, _) in pairwise(spans)):
+        return ()
+    setting = columns_setting({header.cell(column): "duration (s)"})
+    reason = (
+        f"line {header.line}: the durations may be seconds or minutes. Set {setting}, or `(min)`."
+    )
+    return (Rival(spans[-1][1], reason),)
 
 
 def _check_rows(rows: list[Row], columns: Columns, width: int) -> None:

@@ -37,8 +37,8 @@ def read(rows: list[Row], labels: Collection[str]) -> list[Draft] | None:
 def _tables(rows: list[Row]) -> Iterator[Table]:
     for index, header in enumerate(rows[:TITLE_ROWS]):
         below = rows[index + 1 :]
-        if not below or sum(parse_time(cell, "") is not None for cell in header.cells) > 1:
-            return
+        if not below or any(parse_time(cell, "") is not None for cell in header.cells):
+            continue
         roles = [time_title(cell) for cell in below[0].cells]
         if sum(map(bool, roles)) < 2:
             yield Table(header, below)
@@ -58,6 +58,8 @@ def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
         label, role, unit = (title, "", "") if key(title) in labels else _split(title)
         known = bool(label and get_close_matches(key(label), labels, 1, 0.8))
         known |= len(label) > 3 and any(key(label) in each for each in labels)
+        if role == "start" and not label:  # A table with a row for each phase.
+            return []
         if role == "duration" or _SUMS.fullmatch(fold(title)) or not title:
             continue
         if (known and (role or any(cells))) or any(
@@ -72,9 +74,8 @@ def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
         if not sure or not (clocks or sure[0] <= column <= sure[-1]):
             continue
         times = Times(column, unit)
-        if role != "end" or not label:
-            name = label or ("" if role == "end" else table.header.cell(column))
-            phases.append(_Phase(name, times, called_start=role == "start"))
+        if role != "end" or not label:  # A plain `end` closes the last phase.
+            phases.append(_Phase(label, times, called_start=role == "start"))
         elif begun := [p for p in phases if key(p.label) == key(label) and not p.end]:
             begun[0].end = times
         else:
