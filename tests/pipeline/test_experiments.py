@@ -33,7 +33,8 @@ def test_the_stages_python_is_found_without_its_environment(tmp_path, bare_path)
 
     def prefix():
         command = ["sh", "flows/python.sh", "-c", "import sys; print(sys.prefix)"]
-        done = subprocess.run(command, cwd=root, env={"PATH": bare_path}, capture_output=True)
+        environment = {"PATH": str(bare_path)}
+        done = subprocess.run(command, cwd=root, env=environment, capture_output=True)
         return (done.stdout + done.stderr).decode().strip()
 
     assert prefix() == sys.prefix
@@ -46,11 +47,17 @@ def test_the_stages_python_is_found_without_its_environment(tmp_path, bare_path)
 def test_two_queued_experiments_use_the_workspaces_data_and_cache(workspace_copy, bare_path):
     root = workspace_copy
     upgrade_workspace(root)
+    (bare_path / "dvc").symlink_to(BIN / "dvc")  # DVC starts its queue's worker by name.
     environment = os.environ | {"PATH": str(bare_path), "SHELL": str(bare_path / "sh")}
 
     def dvc(*arguments):
         done = subprocess.run(
-            [BIN / "dvc", *arguments], cwd=root, env=environment, capture_output=True, text=True
+            ["dvc", *arguments],
+            cwd=root,
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=900,
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
