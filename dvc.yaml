@@ -9,6 +9,7 @@ stages:
     outs:
       - work/scan: {cache: false, persist: true}
       - work/code: {cache: false}
+      - work/snapshot: {persist: true}  # The annotations, reviews and splits, for `dvc push`
 
   sample:
     cmd: sh flows/python.sh -m flows.stage stages/sample.py

@@ -6,6 +6,7 @@ from surgphase.archive.identity import part_id
 from surgphase.archive.inventory import take_inventory
 from surgphase.archive.minisets import annotate_first
 from surgphase.archive.operations import FOUND, Entry, Operation
+from surgphase.archive.safekeeping import take_snapshot
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
@@ -29,7 +30,8 @@ def main() -> None:
         )
         for v in found.videos
     ]
-    entries, copies = carry_over(entries, found.problems)
+    entries, notes = carry_over(entries, found, params.phases)
+    take_snapshot()
     operations = sorted((entry.operation for entry in entries), key=lambda each: each.id)
     annotated = [each for each in operations if each.timeline and each.split != "test"]
     first = []
@@ -40,7 +42,7 @@ def main() -> None:
     manifests.COLUMNS.write({each.name: found.columns.get(each.name, {}) for each in entries})
     manifests.RETRIES.write(retries(entries, params.video))
     manifests.ANNOTATED.write(Annotated(annotated, found.blocking, first))
-    manifests.SCAN_PROBLEMS.write([*found.blocking, *found.problems, *copies])
+    manifests.SCAN_PROBLEMS.write([*found.blocking, *found.problems, *notes])
 
     for script in Path("stages").glob("*.py"):
         write_text(workspace.CODE / script.stem, script_hash(script))

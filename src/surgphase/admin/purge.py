@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from jinja2.utils import htmlsafe_json_dumps
 from surgphase.admin.recovery import idle_repository
 from surgphase.archive.identity import forget_all_but, joined_id, part_ids
 from surgphase.archive.inventory import read_register, take_inventory, write_register
+from surgphase.archive.safekeeping import is_snapshot
 from surgphase.cache import store as cache
 from surgphase.cache.features import features_in
 from surgphase.config.params import Params
@@ -21,6 +23,7 @@ from surgphase.core import workspace
 from surgphase.core.files import remove_all_but
 from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import UserError
+from surgphase.labels.matching import Videos
 from surgphase.pipeline.manifests import COLUMNS
 from surgphase.pipeline.publishing import withdraw, withdraw_file
 from surgphase.review import folder as review
@@ -32,7 +35,12 @@ from surgphase.video.recording import VideoError
 class Deleted:
     videos: dict[str, str]  # The last name of each by content id, or else that id
     names: set[str]  # All that they have had, but for those that another video has had too
+    kept: set[str]  # All that the other videos have had
     present: list[tuple[Path, ...]]  # The files and operations that are still there
+
+    @cached_property
+    def index(self) -> Videos:
+        return Videos(self.names | self.kept)
 
 
 def deleted_videos(params: Params, cached: Iterable[str]) -> Deleted:
@@ -69,7 +77,7 @@ def deleted_videos(params: Params, cached: Iterable[str]) -> Deleted:
     names = {name for video in gone.keys() & register for name in register[video].names}
     kept = {name for video in register.keys() - gone for name in register[video].names}
     present = [*((path,) for path in files), *(video.recording.parts for video in found.videos)]
-    return Deleted(gone, names - kept, present)
+    return Deleted(gone, names - kept, kept, present)
 
 
 def purge(params: Params, *, dry_run: bool = False) -> list[str]:
@@ -149,10 +157,15 @@ def _file(path: Path) -> tuple[int, int]:
 def _purge_objects(store: Path, deleted: Deleted) -> None:
     """DVC stores each file under its hash, and each version of a folder as a list of them."""
     listings, theirs, others = [], set(), set()
+    judged: dict[tuple[str, str], bool] = {}
     for listing in store.glob("*/*.dir"):
-        for name, md5 in _entries(listing):
+        entries = dict(_entries(listing))
+        is_about = _annotates if is_snapshot(entries) else _is_about
+        for name, md5 in entries.items():
             stored = store / md5[:2] / md5[2:]
-            if _is_about(name, stored, deleted):
+            if (name, md5) not in judged:
+                judged[name, md5] = is_about(name, stored, deleted)
+            if judged[name, md5]:
                 theirs.add(stored)
                 listings.append(listing)
             else:
@@ -163,6 +176,15 @@ def _purge_objects(store: Path, deleted: Deleted) -> None:
 
 def _entries(listing: Path) -> Iterator[tuple[str, str]]:
     return ((each["relpath"], each["md5"]) for each in json.loads(listing.read_bytes()))
+
+
+def _annotates(name: str, stored: Path, deleted: Deleted) -> bool:
+    """Whether a file of a snapshot is named after one of them, or lists one under `video`."""
+    written = {name.removeprefix(f"{workspace.ANNOTATIONS.as_posix()}/").rpartition(".")[0]}
+    with suppress(FileError):
+        if table := find_header(read_rows(stored), "video"):
+            written |= {row.cell(table.column("video")) for row in table.rows}
+    return any(deleted.names.intersection(deleted.index.named_by(each)) for each in written)
 
 
 def _is_about(name: str, stored: Path, deleted: Deleted) -> bool:

@@ -11,6 +11,7 @@ from surgphase.errors import Problem
 from surgphase.video.recording import VideoError, blame
 
 GLANCE_BYTES = 16_384
+COPY = "it is an exact copy of"
 
 
 def drop_copies(
@@ -49,7 +50,7 @@ def drop_copies(
                 kept, original = found
                 whole = footage(video) == footage(kept)
                 conflict = _conflict(video, kept, whole, video.name in stated)
-                text = f"it is an exact copy of {original.as_posix()}"
+                text = f"{COPY} {original.as_posix()}"
                 if conflict:
                     blocking.append(Problem(part.as_posix(), f"{text}, {conflict}"))
                 else:

@@ -1,9 +1,11 @@
 """What the pipeline will make of `data/`, and a register of all the videos that it has held."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import av
@@ -12,8 +14,9 @@ from pydantic import TypeAdapter
 from surgphase.archive.availability import check_mounts, note_mounts, only_settled
 from surgphase.archive.copies import drop_copies
 from surgphase.archive.identity import READERS, Memo, check_unchanged, joined_id, part_ids, size_of
-from surgphase.archive.listing import read_listing
+from surgphase.archive.listing import Split, read_listing
 from surgphase.archive.operations import Video, assemble
+from surgphase.archive.safekeeping import renew_ties, replaced, tie
 from surgphase.config.params import Params
 from surgphase.config.sections import VideoSettings
 from surgphase.core import workspace
@@ -28,6 +31,7 @@ from surgphase.video.discovery import find_recordings
 from surgphase.video.recording import Numbering, Recording, VideoError, VideoFacts
 
 _REGISTER = workspace.LEDGERS / "register.json"
+_HEAD_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Inventory:
     problems: list[Problem]  # Inputs that were set aside while the rest goes on.
     columns: dict[str, dict[str, str]]  # The user's own in `data/videos.csv`, by name
     remarks: list[Problem]  # What the reading of annotations had to assume.
+    splits: dict[str, Split]  # Those that it states, also of videos that were set aside
 
 
 def inspect_data(params: Params) -> Inventory:
@@ -55,7 +60,11 @@ def inspect_data(params: Params) -> Inventory:
                 problems.append(set_aside(recording, missing[0], "it cannot be used"))
         elif recording.name not in operations.incomplete:
             whole.append(recording)
+    cut = _cut_short(whole)
     facts, stamps, broken = _probe_all(whole, params.video)
+    for name in cut.keys() & facts.keys():
+        del facts[name]
+        broken.append(cut[name])
     usable = {each.name: [files[p] for p in each.parts] for each in whole if each.name in facts}
     names = {each.name for each in (*operations.recordings, *found, *refused)}
     annotations = _annotations(usable, facts, names, params)
@@ -73,6 +82,7 @@ def inspect_data(params: Params) -> Inventory:
         for each in whole
         if (name := each.name) in usable
     ]
+    blocking += replaced(videos)
     videos, conflicts, copies = drop_copies(videos, stated=splits)
     if not videos:
         text = "it holds no usable video. Put recordings there or, if it is a share, mount it."
@@ -83,7 +93,34 @@ def inspect_data(params: Params) -> Inventory:
         sorted({*problems, *operations.problems, *annotations.problems, *broken, *copies}),
         operations.columns,
         annotations.remarks,
+        splits,
     )
+
+
+def _cut_short(recordings: Sequence[Recording]) -> dict[str, Problem]:
+    """By name, those with only the beginning of a file that lay there. Some formats still play."""
+    earlier = defaultdict(list)
+    for record in read_register().values():
+        for part, (size, head) in zip(record.parts, record.files, strict=False):
+            earlier[part].append((size, head))
+    cut = {}
+    for recording, part in ((each, part) for each in recordings for part in each.parts):
+        with suppress(OSError):
+            longer = [head for size, head in earlier[part] if part.stat().st_size < size]
+            if longer and _beginning(part)[1] in longer:
+                reason = (
+                    "is only the beginning of the file that lay there. Copy it again or, if it is "
+                    f"meant so, run `surgphase confirm {shlex.quote(recording.name)}`."
+                )
+                cut[recording.name] = set_aside(recording, part, reason)
+    return cut
+
+
+def _beginning(part: Path) -> tuple[int, str]:
+    """A file's size, and a hash of its first bytes."""
+    with suppress(OSError), part.open("rb") as file:
+        return part.stat().st_size, digest([file.read(_HEAD_BYTES)])
+    return 0, ""
 
 
 def _refused(problems: Sequence[Problem], found: Sequence[Recording]) -> list[Recording]:
@@ -190,6 +227,7 @@ class Record:
     part_ids: list[str]
     names: list[str]  # Each that it has had, the latest last
     parts: list[Path]  # Where it was last seen
+    files: list[tuple[int, str]] = field(default_factory=list)  # Each part's `_beginning`
 
 
 def take_inventory(params: Params) -> tuple[Inventory, dict[str, str]]:
@@ -198,9 +236,25 @@ def take_inventory(params: Params) -> tuple[Inventory, dict[str, str]]:
     with suppress(UserError):
         found, records, settled = _look(params)
         if settled:
-            return found, _enrol(records)
+            return found, _enrol(found, records)
     found, records, _ = _look(params)
-    return found, _enrol(records)
+    return found, _enrol(found, records)
+
+
+def confirm(params: Params, names: Sequence[str]) -> None:
+    """Accept these videos as they are now, with the annotations that they have."""
+    records = read_register()
+    for record in records.values():
+        if record.names[-1] in names:
+            record.files = []
+    write_register(records)
+    videos = {video.name: video for video in inspect_data(params).videos}
+    if unknown := [name for name in names if name not in videos]:
+        raise UserError(
+            f"no usable video is called {unknown[0]!r}. Write its name as `surgphase check` does."
+        )
+    for name in names:
+        tie(videos[name], confirmed=True)
 
 
 def read_register() -> dict[str, Record]:
@@ -240,14 +294,18 @@ def _known(answer: str | VideoError) -> str:
     return answer
 
 
-def _enrol(present: dict[str, Record]) -> dict[str, str]:
+def _enrol(found: Inventory, present: dict[str, Record]) -> dict[str, str]:
     earlier = read_register()
     records = dict(earlier)
     for video, record in present.items():
         former = earlier[video].names if video in earlier else []
         names = [name for name in former if name not in record.names] + record.names
-        records[video] = replace(record, names=names)
+        files = earlier[video].files if video in earlier else []
+        records[video] = replace(
+            record, names=names, files=files or list(map(_beginning, record.parts))
+        )
     if records != earlier:
         write_register(records)
+    renew_ties(found.videos, found.blocking, found.problems)
     note_mounts(part for record in present.values() for part in record.parts)
     return {record.names[-1]: video for video, record in present.items()}

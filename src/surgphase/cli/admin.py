@@ -1,4 +1,4 @@
-"""`surgphase init`, `check`, `purge`, `recover` and `demo`."""
+"""`surgphase init`, `check`, `confirm`, `purge`, `recover` and `demo`."""
 
 import os
 import subprocess
@@ -72,6 +72,17 @@ def check(
         say(*(preflight.boundaries(found.videos) if boundaries else ()), *lines)
     if stops or found.problems:
         raise typer.Exit(1)
+
+
+def confirm(
+    videos: Annotated[list[str], typer.Argument(metavar="VIDEO...", help="Their names.")],
+) -> None:
+    """Accept recordings that have replaced others, with the annotations of those."""
+    from surgphase.archive import inventory
+    from surgphase.config.params import read_params
+
+    inventory.confirm(read_params(), videos)
+    print("Confirmed. Go on with `dvc repro`.")
 
 
 def purge(

@@ -2,7 +2,7 @@
 
 import typer
 
-from surgphase.cli.admin import check, demo, init, purge, recover
+from surgphase.cli.admin import check, confirm, demo, init, purge, recover
 from surgphase.cli.inference import live, predict
 from surgphase.cli.review import review
 from surgphase.cli.score import score
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(init)
 app.command()(check)
+app.command()(confirm)
 app.command()(purge)
 app.command()(recover)
 app.command()(predict)

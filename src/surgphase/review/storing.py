@@ -11,6 +11,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from surgphase.archive.operations import Video
+from surgphase.archive.safekeeping import tie
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import atomic, write_text
@@ -109,6 +110,7 @@ def read_review(video: Video, params: Params) -> tuple[Timeline, Timeline]:
 def write_review(video: Video, adds: Timeline, overrules: Timeline) -> None:
     """The earlier version is kept first, under the time at which it is replaced."""
     path = review_file(video.name)
+    tie(video)
     if path.exists():
         kept = workspace.HISTORY / video.name / f"{datetime.now(UTC):%Y-%m-%dT%H%M%S.%fZ}.csv"
         with atomic(kept) as partial:

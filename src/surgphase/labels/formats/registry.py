@@ -17,6 +17,7 @@ TABLES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOKS)
 XML = (".eaf", ".anvil", ".xml")
 OTHER_FORMAT = "this kind of file is not read. Save it as CSV or xlsx, or move it elsewhere."
 _SURELY_ANNOTATIONS = (".xls", ".xlsb", ".ods", ".numbers", ".boris", ".jsonl", ".zip", ".gz")
+_SUFFIXES = (*TABLES, *XML, ".json", *_SURELY_ANNOTATIONS)
 _CLUTTER = re.compile(
     r"(\.|~\$|__MACOSX|@eaDir).*|thumbs\.db|desktop\.ini|(readme|licen[cs]e)(\.\w+)?"
     r"|.*(~|\.bak|\.pfsx|\.eaf\.\d+|_tsconf\.xml|:Zone\.Identifier)",
@@ -50,7 +51,7 @@ def read_folder(root: Path, hints: Hints) -> Folder:
         file_name = path.relative_to(root).with_suffix("").as_posix()
         if cholec80.is_sidecar(path, paths):
             continue
-        known = path.suffix.lower() in (*TABLES, *XML, ".json", *_SURELY_ANNOTATIONS)
+        known = path.suffix.lower() in _SUFFIXES
         if not known and path.exists():  # A link to nothing may be a share that is not mounted.
             folder.foreign.append(Draft([], path=path, file_name=file_name))
             continue
@@ -83,6 +84,10 @@ def read_file(path: Path, hints: Hints | None = None) -> list[Draft]:
     if drafts is not None and not any(draft.marks or hints.predictions for draft in drafts):
         raise AnnotationError("it marks no phases. Fill it in, or remove it.")
     return drafts or []
+
+
+def annotation_files(root: Path) -> list[Path]:
+    return [path for path in _files(root, []) if path.suffix.lower() in _SUFFIXES]
 
 
 def _files(root: Path, unreadable: list[Problem]) -> list[Path]:
