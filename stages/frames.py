@@ -11,6 +11,7 @@ from surgphase.core.progress import progress
 from surgphase.errors import Problem, UserError, plain_errors
 from surgphase.pipeline import manifests
 from surgphase.pipeline.publishing import report_problems
+from surgphase.pipeline.retries import last_decoded
 from surgphase.pipeline.timelines import labels_a_sample, require_labelled_sample
 
 
@@ -26,6 +27,10 @@ def main() -> None:
     report_problems()
     for _, problem in failed:
         print(f"Set aside: {problem}")
+    earlier = last_decoded([entry for entry, _ in failed], found)
+    for each in decode_all(earlier, params.video, params.cluster, stride):
+        if isinstance(each, Entry):
+            decoded[each.operation.id] = each
 
     def usable(operations: list[Operation]) -> list[Operation]:
         entries = [decoded[each.id] for each in operations if each.id in decoded]
