@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from surgphase.core.timeline import Segment, Timeline
-from surgphase.evaluation.metrics import NO_PREDICTION, OVERLAPS, score
+from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
+from surgphase.evaluation.metrics import NO_PREDICTION, OVERLAPS, evaluate, score
+from surgphase.evaluation.plots import draw_plots
 
 PHASES = list("abcde")
+IDLE = len(PHASES)
 
 
 def runs(samples):
@@ -20,7 +22,8 @@ def runs(samples):
 
 
 def timeline(samples, rate=29.97):
-    return Timeline(tuple(Segment(a / rate, b / rate, PHASES[p]) for a, b, p in runs(samples)))
+    names = [*PHASES, NO_OPERATION]
+    return Timeline.of(Segment(a / rate, b / rate, names[p]) for a, b, p in runs(samples))
 
 
 def edit(first, second):
@@ -45,7 +48,8 @@ def hits(true, guessed, least):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_scores_match_scikit_learn_and_brute_force(seed):
+@pytest.mark.parametrize("idle", [False, True])
+def test_scores_match_scikit_learn_and_brute_force(seed, idle):
     rng = np.random.default_rng(seed)
     samples = {
         name: [
@@ -54,17 +58,22 @@ def test_scores_match_scikit_learn_and_brute_force(seed):
         ]
         for name in "xyz"
     }
+    for true, _ in samples.values():
+        true[true == 3] = IDLE if idle else 3
     truth, predicted = ({n: timeline(pair[side]) for n, pair in samples.items()} for side in (0, 1))
     scores = score(truth, predicted, PHASES)
 
-    expected, found, count = [], np.zeros(3), 0
+    expected, found, count, false_phase = [], np.zeros(3), 0, []
     for true, guess in samples.values():
         true, guess = true[true >= 0], guess[true >= 0]
-        macro = {"labels": np.unique(true), "average": "macro", "zero_division": 0}
-        either = macro | {"labels": np.union1d(true, guess[guess >= 0])}
+        false_phase += (guess[true == IDLE] >= 0).tolist()
+        true = np.where(true == IDLE, -1, true)
+        either_has_one = (true >= 0) | (guess >= 0)
+        macro = {"labels": np.unique(true[true >= 0]), "average": "macro", "zero_division": 0}
+        either = macro | {"labels": np.union1d(true[true >= 0], guess[guess >= 0])}
         expected.append(
             [
-                sk.accuracy_score(true, guess),
+                sk.accuracy_score(true, guess, sample_weight=either_has_one),
                 *sk.precision_recall_fscore_support(true, guess, **macro)[:3],
                 sk.jaccard_score(true, guess, **macro),
                 edit(runs(true), runs(guess)),
@@ -77,7 +86,9 @@ def test_scores_match_scikit_learn_and_brute_force(seed):
     keys = ["accuracy", "precision", "recall", "f1", "jaccard", "edit"]
     assert scores.by_video[[*keys, "macro_f1"]].to_numpy() == pytest.approx(expected)
     means = [*expected.mean(axis=0)[:6], *(200 * found / count)]
-    assert scores.summary == pytest.approx(dict(zip([*keys, *OVERLAPS], means, strict=True)))
+    summary = dict(zip([*keys, *OVERLAPS], means, strict=True))
+    summary |= {"false_phase": 100 * np.mean(false_phase)} if idle else {}
+    assert scores.summary == pytest.approx(summary)
     assert [scores.deviation[k] for k in keys] == pytest.approx(expected.std(axis=0, ddof=1)[:6])
 
 
@@ -95,3 +106,36 @@ def test_a_video_without_a_prediction_is_wrong_throughout():
         ["a", 1, 2, 50],
         ["b", 2, 4, 50],
     ]
+
+
+def test_padding_costs_if_it_gets_a_phase_and_never_earns():
+    operation, guess = [0, 0, 1, 1], [0, 1, 1, 1]
+    clean = score({"x": timeline(operation, 1)}, {"x": timeline(guess, 1)}, PHASES)
+    truth = {"x": timeline([IDLE] * 4 + operation + [-1], 1)}
+    right = score(truth, {"x": timeline([-1] * 4 + guess, 1)}, PHASES)
+    assert right.summary == clean.summary | {"false_phase": 0}
+    wrong = score(truth, {"x": timeline([-1, 0, 0, 0, *guess, 1], 1)}, PHASES)
+    assert wrong.summary["accuracy"] == pytest.approx(100 * 3 / 7)
+    assert (wrong.summary["false_phase"], wrong.unscored, right.unscored) == (75, 1, 0)
+    assert wrong.by_video[["seconds", "false_phase_seconds"]].to_numpy().tolist() == [[4, 3]]
+    assert wrong.confusion.to_numpy().tolist()[-2:] == [
+        [NO_OPERATION, "a", 3],
+        [NO_OPERATION, NO_PREDICTION, 1],
+    ]
+
+
+def test_a_recording_without_an_operation_counts_only_for_false_phase():
+    truth = {"x": timeline([0, 0]), "blank": timeline([IDLE] * 4)}
+    scores = score(truth, {"x": timeline([0, 0]), "blank": timeline([1, -1])}, PHASES)
+    assert scores.summary["accuracy"] == 100
+    assert scores.summary["false_phase"] == pytest.approx(25)
+
+
+@pytest.mark.parametrize(("guess", "accuracy"), [([-1], 0), ([0, -1, 0, -1, 1], 50)])
+def test_predictions_may_be_empty_or_have_gaps(tmp_path, guess, accuracy):
+    result = evaluate({"x": timeline([IDLE, IDLE, 0, 0, 1])}, {"x": timeline(guess)}, PHASES)
+    assert np.isfinite(list(result.summary.values())).all()
+    assert result.summary["accuracy"] == accuracy
+    assert result.scored().coverage[-1] == pytest.approx((100, accuracy))
+    draw_plots(tmp_path, {"teacher": result}, PHASES, {})
+    assert (tmp_path / "confusion-teacher.png").exists()

@@ -6,21 +6,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from surgphase.core.timeline import Timeline
+from surgphase.core.timeline import NO_OPERATION, Timeline, pieces
 
 BINS = 10
 COVERAGES = range(10, 101, 10)  # In percent
 
 
 def judge(truth: Mapping[str, Timeline], predicted: Mapping[str, Timeline]) -> pd.DataFrame:
-    """`confidence`, `right` and `seconds` wherever a true and a predicted segment meet."""
-    rows = [
-        (guess.confidence, guess.phase == true.phase, seconds)
-        for name, timeline in truth.items()
-        for true in timeline.segments
-        for guess in predicted[name].segments
-        if (seconds := min(true.end, guess.end) - max(true.start, guess.start)) > 0
-    ]
+    """`confidence`, `right` and `seconds` over the time that accuracy counts.
+
+    A gap where the truth has a phase is wrong, with confidence 0.
+    """
+    rows = []
+    for name, timeline in truth.items():
+        guesses = predicted.get(name, Timeline()).segments
+        for (start, end), (true, guess) in pieces(timeline.stated, guesses):
+            if true and guess:
+                rows.append((guess[0].confidence, guess[0].phase == true[0].phase, end - start))
+            elif true and true[0].phase != NO_OPERATION:
+                rows.append((0.0, False, end - start))
     return pd.DataFrame(rows, columns=["confidence", "right", "seconds"])
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from surgphase.core.tables import csv_text
-from surgphase.core.timeline import UNLABELLED, Timeline
+from surgphase.core.timeline import NO_OPERATION, UNLABELLED, Timeline
 from surgphase.evaluation.confidence import accuracy_by_coverage, calibration_error, judge
 
 PHASE_SCORES = ["precision", "recall", "f1", "jaccard"]
@@ -24,80 +24,99 @@ class Scores:
     """Every score is in percent."""
 
     summary: dict[str, float]
-    """Means over videos, but for segmental F1, which pools its counts."""
+    """Means over videos, but for segmental F1, which pools its counts, and `false_phase`.
+
+    That is the share of all time without an operation that got a phase, if the truth has any.
+    """
     deviation: dict[str, float]
     """The sample standard deviation over videos of each score in `summary`; NaN for one video."""
     by_video: pd.DataFrame
-    """`video`, `seconds`, the summary's scores, and `macro_f1`, which unlike `f1` also counts the
-    phases that are only predicted."""
+    """`video`, `seconds`, the summary's means, `macro_f1`, which unlike `f1` also counts the
+    phases that are only predicted, and `false_phase_seconds`."""
     by_phase: pd.DataFrame
     """`phase`, `videos`, `seconds` and `PHASE_SCORES`, over the videos that have the phase."""
     confusion: pd.DataFrame
     """`truth`, `predicted` and `seconds`, for the pairs that occur."""
+    unscored: float
+    """The seconds that got a phase where the truth has no label."""
 
 
 def score(
     truth: Mapping[str, Timeline], predicted: Mapping[str, Timeline], phases: Sequence[str]
 ) -> Scores:
-    """Score the time that `truth` labels. Time or a whole video with no prediction is wrong."""
+    """Score the time that `truth` labels. A phase's time with no prediction is wrong.
+
+    Where the truth says that there is no operation, a phase is wrong and a gap earns nothing, so
+    that padding a recording cannot raise its scores.
+    """
     videos, phase_rows = [], []
-    confusion = np.zeros((len(phases), len(phases) + 1))
-    hits, segments = np.zeros(len(OVERLAPS)), 0
+    none = len(phases)  # The last row is no operation, and the last column no prediction.
+    confusion = np.zeros((none + 1, none + 1))
+    hits, segments, unscored = np.zeros(len(OVERLAPS)), 0, 0.0
     for name in sorted(truth):
         true, guess, seconds = _pieces(truth[name], predicted.get(name, Timeline()), phases)
-        if not len(seconds):
-            continue
+        labelled = true != UNLABELLED
+        unscored += seconds[~labelled & (guess != UNLABELLED)].sum()
+        true, guess, seconds = true[labelled], guess[labelled], seconds[labelled]
         matrix = np.zeros_like(confusion)
         np.add.at(matrix, (true, guess), seconds)  # UNLABELLED falls in the last column.
         confusion += matrix
+        actual, claimed = matrix[:none].sum(axis=1), matrix[:, :none].sum(axis=0)
+        if not actual.any():
+            continue
 
-        actual, claimed = matrix.sum(axis=1), matrix[:, :-1].sum(axis=0)
-        by_phase = _phase_scores(matrix.diagonal(), actual, claimed)
+        right, false_phase = matrix.diagonal()[:none], matrix[none, :none].sum()
+        by_phase = _phase_scores(right, actual, claimed)
         phase_rows += [
             [phase, actual[p], *by_phase[p]] for p, phase in enumerate(phases) if actual[p]
         ]
 
-        edit, found, count = _segment_scores(true, guess, seconds)
+        edit, found, count = _segment_scores(np.where(true < none, true, -1), guess, seconds)
         hits += found
         segments += count
         videos.append(
             [
                 name,
-                seconds.sum(),
-                100 * matrix.trace() / seconds.sum(),
+                actual.sum(),
+                100 * right.sum() / (actual.sum() + false_phase),
                 *by_phase[actual > 0].mean(axis=0),
                 edit,
                 *(200 * found / count),
                 by_phase[actual + claimed > 0, PHASE_SCORES.index("f1")].mean(),
+                false_phase,
             ]
         )
     if not videos:
         raise ValueError("the truth labels no time")
 
     keys = ["accuracy", *PHASE_SCORES, "edit", *OVERLAPS]
-    by_video = pd.DataFrame(videos, columns=["video", "seconds", *keys, "macro_f1"])
+    columns = ["video", "seconds", *keys, "macro_f1", "false_phase_seconds"]
+    by_video = pd.DataFrame(videos, columns=columns)
     pooled = dict(zip(OVERLAPS, (200 * hits / segments).tolist(), strict=True))
-    names = [*phases, NO_PREDICTION]
+    if confusion[none].any():
+        pooled["false_phase"] = float(100 * confusion[none, :none].sum() / confusion[none].sum())
+    rows, columns = [*phases, NO_OPERATION], [*phases, NO_PREDICTION]
     return Scores(
         summary={key: float(by_video[key].mean()) for key in keys} | pooled,
         deviation={key: float(by_video[key].std()) for key in keys},
         by_video=by_video,
         by_phase=_over_videos(phase_rows, phases),
         confusion=pd.DataFrame(
-            [(names[t], names[p], confusion[t, p]) for t, p in np.argwhere(confusion)],
+            [(rows[t], columns[p], confusion[t, p]) for t, p in np.argwhere(confusion)],
             columns=["truth", "predicted", "seconds"],
         ),
+        unscored=float(unscored),
     )
 
 
 def _pieces(
     truth: Timeline, predicted: Timeline, phases: Sequence[str]
 ) -> tuple[Indices, Indices, Seconds]:
-    """Cut the labelled time wherever either side changes: true phase, predicted phase, length."""
-    edges = np.unique([t for s in (*truth.segments, *predicted.segments) for t in (s.start, s.end)])
-    true, guess = truth.indices_at(edges[:-1], phases), predicted.indices_at(edges[:-1], phases)
+    """Cut time wherever either side changes: true state, predicted phase, length."""
+    edges = np.unique([t for s in (*truth.stated, *predicted.segments) for t in (s.start, s.end)])
+    true, guess = truth.states_at(edges[:-1], phases), predicted.indices_at(edges[:-1], phases)
     seconds = np.diff(edges)
-    kept = (true != UNLABELLED) & (seconds > 1e-9)  # Rounding must not make a segment.
+    kept = seconds > 1e-9  # Rounding must not make a segment.
     return true[kept], guess[kept], seconds[kept]
 
 
@@ -119,15 +138,16 @@ def _segment_scores(true: Indices, guess: Indices, seconds: Seconds) -> tuple[fl
     """The edit score, the hits at each of `OVERLAPS`, and the segments on both sides together.
 
     A predicted segment claims the true one of its phase with which it has the largest intersection
-    over union. A true segment is hit once at most.
+    over union. A true segment is hit once at most. Runs of -1 are MS-TCN's background, which
+    parts segments and is none itself.
     """
     true_run, true_order = _runs(true)
     guess_run, guess_order = _runs(guess)
-    guess_order = guess_order[guess_order != UNLABELLED]
+    true_order, guess_order = true_order[true_order >= 0], guess_order[guess_order >= 0]
     edit = 1 - _levenshtein(true_order, guess_order) / max(len(true_order), len(guess_order))
 
     pairs, pair = np.unique(np.stack([true_run, guess_run]), axis=1, return_inverse=True)
-    shared = np.bincount(pair.ravel(), seconds * (true == guess))
+    shared = np.bincount(pair.ravel(), seconds * (true == guess) * (true >= 0))
     lengths = np.bincount(true_run, seconds)[pairs[0]] + np.bincount(guess_run, seconds)[pairs[1]]
     overlaps = (shared / (lengths - shared)).round(9)
     claims: dict[int, tuple[float, int]] = {}

@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib import font_manager, rc_context, rcParams
 from matplotlib.figure import Figure
 
-from surgphase.evaluation.metrics import Evaluation, caption
+from surgphase.core.timeline import NO_OPERATION
+from surgphase.evaluation.metrics import NO_PREDICTION, Evaluation, caption
 
 
 @rc_context({"text.parse_math": False})  # A phase's name is text, whatever it holds.
@@ -34,7 +35,9 @@ def draw_plots(
 
 def _confusion(model: str, table: pd.DataFrame, phases: Sequence[str]) -> Figure:
     seconds = table.pivot_table("seconds", "truth", "predicted", "sum")
-    matrix = seconds.reindex(index=list(phases), columns=list(phases)).fillna(0).to_numpy()
+    rows = [*phases, *{NO_OPERATION}.intersection(seconds.index)]
+    columns = [*phases, *{NO_PREDICTION}.intersection(seconds.columns)]
+    matrix = seconds.reindex(index=rows, columns=columns).fillna(0).to_numpy()
     shares = 100 * matrix / matrix.sum(axis=1, keepdims=True).clip(min=1e-9)
     side = 3 + 0.45 * len(phases)
     figure = Figure((side, side), layout="constrained")
@@ -45,8 +48,9 @@ def _confusion(model: str, table: pd.DataFrame, phases: Sequence[str]) -> Figure
         colour = "white" if share > 60 else "black"
         axes.text(column, row, f"{share:.0f}", color=colour, ha="center", va="center")
     names, fonts = _legible(phases)
-    axes.set_xticks(range(len(phases)), names, rotation=45, ha="right", family=fonts)
-    axes.set_yticks(range(len(phases)), names, family=fonts)
+    across, down = ([*names, *each[len(phases) :]] for each in (columns, rows))
+    axes.set_xticks(range(len(across)), across, rotation=45, ha="right", family=fonts)
+    axes.set_yticks(range(len(down)), down, family=fonts)
     axes.set(xlabel="Predicted", ylabel="Annotated", title=f"{model}: % of each phase's time")
     return figure
 
