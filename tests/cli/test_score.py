@@ -96,7 +96,7 @@ def test_a_workspace_lends_its_phases_aliases_and_ignored_labels(tmp_path):
     params = "phases: [Open, Close]\nlabels: {aliases: {shut: Close}, ignore: [smoke]}"
     save(tmp_path, {"params.yaml": params})
     truth = {"a.csv": plain([(0, 4, "Open"), (4, 10, "shut"), (10, 20, "smoke")])}
-    assert accuracy(tmp_path, truth, {"a.csv": plain([(0, 2, 0), (2, 20, 1)])}) == pytest.approx(80)
+    assert accuracy(tmp_path, truth, {"a.csv": plain([(0, 2, 0), (2, 20, 1)])}) == pytest.approx(40)
 
 
 def test_the_pipelines_own_outputs(tmp_path):
@@ -194,3 +194,13 @@ def test_another_projects_params_are_passed_over(tmp_path, params):
     save(tmp_path, {"stages/pseudo_label.py": ""})
     with pytest.raises(UserError, match=r"params\.yaml"):
         accuracy(tmp_path, {}, {})
+
+
+def test_phases_in_the_padding_are_wrong_or_if_it_is_unlabelled_noted(tmp_path):
+    operation = [(60, 64, "Open"), (64, 70, "Close")]
+    guess = save(tmp_path / "p", {"a.csv": plain([(30, 64, "Open"), (64, 70, "Close")])})
+    marked = save(tmp_path / "m", {"a.csv": plain([(0, 60, "no operation"), *operation])})
+    scores = json.loads(run(marked, guess, "--json").stdout)
+    assert (scores["accuracy"], scores["false_phase"]) == (25, 50)
+    result = run(save(tmp_path / "t", {"a.csv": plain(operation)}), guess)
+    assert "0:30 of predicted phases are not scored" in result.stderr

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from surgphase.evaluation.metrics import Scores
 
 TITLES = {"f1": "F1", "jaccard": "Jaccard", "f1_10": "F1@10", "f1_25": "F1@25", "f1_50": "F1@50"}
+UNSCORED = 0.02  # More than this share of the time is worth a note.
 
 
 def score(
@@ -29,6 +30,7 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Compare two folders of annotations, in any format that the pipeline reads."""
+    from surgphase.core.timeline import NO_OPERATION, clock
     from surgphase.evaluation import metrics
     from surgphase.labels.compare import compare
 
@@ -46,6 +48,12 @@ def score(
     scores = metrics.score(comparison.truth, comparison.predicted, comparison.phases)
     for note in comparison.notes:
         typer.echo(f"note: {note}", err=True)
+    if scores.unscored > UNSCORED * scores.by_video["seconds"].sum():
+        typer.echo(
+            f"note: {clock(scores.unscored)} of predicted phases are not scored, since the truth "
+            f"has no label there. If it has no phase, label that time `{NO_OPERATION}`.",
+            err=True,
+        )
     if as_json:
         typer.echo(json.dumps(scores.summary, indent=2))
     else:
@@ -78,6 +86,6 @@ def _show(scores: "Scores") -> None:
     typer.echo(f"Percent, over {count} video{'s (mean ± standard deviation)' if spread else ''}\n")
     for key, value in scores.summary.items():
         deviation = f" ± {scores.deviation[key]:.2f}" if key in spread else ""
-        typer.echo(f"{TITLES.get(key, key):<10}{value:7.2f}{deviation}")
+        typer.echo(f"{TITLES.get(key, key):<11}{value:7.2f}{deviation}")
     by_phase = scores.by_phase.drop(columns="seconds").rename(columns=TITLES)
     typer.echo("\n" + by_phase.to_string(index=False, float_format="{:.2f}".format))
