@@ -58,8 +58,8 @@ def completed(
 
 def manual_part(operation: Operation) -> Timeline:
     """What may be scored against. Reviewed labels began as the teacher's, and would flatter it."""
-    segments = operation.timeline.segments if operation.timeline else ()
-    return Timeline(tuple(each for each in segments if each.source == "manual"))
+    stated = operation.timeline.stated if operation.timeline else []
+    return Timeline.of(each for each in stated if each.source == "manual")
 
 
 def scorable(miniset: MiniSet) -> list[int]:
