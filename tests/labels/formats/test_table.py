@@ -52,6 +52,7 @@ def test_spellings_of_one_annotation(tmp_path, text):
         ("start,end,phase\n", "marks no phases"),
         ("a,b,c\n0,1,Open\n", "labels.columns: {c: phase, a: start}"),
         ("start,end,phase\n0,ten,Open\n-1,5,Close", "line 2: 'ten' is not(.|\n)*line 3: '-1'"),
+        ("start frame,end frame,phase\n0,1m30,Open", "several series"),
         ("start,end,phase\n0,inf,Open", "line 2: 'inf' is not"),
         ("start,end,phase\n0,1:75,Open", "line 2: '1:75' is not"),
         ("start,end,phase\n9,5,Open", "line 2: it ends before"),

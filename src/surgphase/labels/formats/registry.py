@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
-from surgphase.core.tables import WORKBOOKS, FileError, Row, find_header, read_sheets
+from surgphase.core.tables import WORKBOOKS, FileError, Row, find_header, fold, read_sheets
 from surgphase.errors import Problem
 from surgphase.labels.draft import AnnotationError, Draft
 from surgphase.labels.formats import boris, cataract101, cholec80, reviews, table, wide
@@ -106,7 +106,8 @@ def _files(root: Path, unreadable: list[Problem]) -> list[Path]:
 
 
 def _tables(path: Path, hints: Hints) -> list[Draft] | None:
-    if not hints.titles and (draft := cholec80.read_consecutive(path)):
+    renamed = {"frame", "phase"} & {fold(str(title)) for title in hints.titles}
+    if not renamed and (draft := cholec80.read_consecutive(path)):
         return [draft]
     sheets = {
         name: retitled(rows, hints.titles) for name, rows in read_sheets(path).items() if rows

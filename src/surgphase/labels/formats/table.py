@@ -141,11 +141,14 @@ def _durations_in_minutes(
 def _check_rows(rows: list[Row], columns: Columns, width: int) -> None:
     """Of one video."""
     if columns.start.unit == "frames":
-        names = (PICTURE.fullmatch(row.cell(columns.start.column)) for row in rows)
+        cells = (
+            row.cell(each.column) for row in rows for each in (columns.start, columns.end) if each
+        )
+        names = (PICTURE.fullmatch(cell.replace(" ", "")) for cell in cells)
         if len(series := sorted({name[1] for name in names if name})) > 1:
             raise AnnotationError(
-                f"it names pictures of several series, such as {series[0]!r} and {series[1]!r}. "
-                "Save a file for each video, or add a `video` column."
+                f"its frames belong to several series, such as '{series[0]}1' and '{series[1]}1'. "
+                "Write numbers alone, or names of one video's pictures."
             )
     # CSV keeps a merged cell's text in its first row alone.
     for above, row in pairwise(rows):

@@ -14,7 +14,7 @@ from surgphase.labels.vocabulary import key
 
 _BETWEEN_WORDS = re.compile(r"[\s_:.,(\[-]+|(?<=[a-z])(?=[A-Z])")
 _LETTERS = {"s": "start", "e": "end"}
-_SUMS = re.compile(r"total.*|sum")
+_SUMS = re.compile(r"total(|time|duration|length)|sum|mean|average|median")
 
 
 @dataclass
@@ -60,7 +60,7 @@ def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
         known |= len(label) > 3 and any(key(label) in each for each in labels)
         if role == "start" and not label:  # A table with a row for each phase.
             return []
-        if role == "duration" or _SUMS.fullmatch(fold(title)) or not title:
+        if role == "duration" or _SUMS.fullmatch(fold(label)) or not title:
             continue
         if (known and (role or any(cells))) or any(
             parse_time(cell, "") is not None for cell in cells
@@ -70,7 +70,8 @@ def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
     # To pass over a column that is only misspelt would give its time to the phase before.
     sure = [column for column, (*_, known, _) in timed.items() if known]
     phases: list[_Phase] = []
-    for column, (label, role, unit, _, clocks) in timed.items():
+    for column in sorted(timed, key=lambda column: timed[column][1] == "end"):
+        label, role, unit, _, clocks = timed[column]
         if not sure or not (clocks or sure[0] <= column <= sure[-1]):
             continue
         times = Times(column, unit)
@@ -99,7 +100,7 @@ def _drafts(table: Table, phases: list[_Phase]) -> list[Draft]:
     line = table.header.line
     if lacking := [phase.label for phase in phases if not phase.start]:
         raise AnnotationError(
-            f"line {line}: {lacking[0]!r} has an end, but no start before it. "
+            f"line {line}: {lacking[0]!r} has an end, but no start. "
             f"Title a column `{lacking[0]} start`."
         )
     used = [times for phase in phases for times in (phase.start, phase.end) if times]
@@ -109,11 +110,15 @@ def _drafts(table: Table, phases: list[_Phase]) -> list[Draft]:
     if not any(phase.called_start or phase.end for phase in phases):
         _check_starts(table, used, phases[0].label)
     video = table.column(*VIDEO_TITLES, "id")
-    if video is None and used[0].column:
-        video = 0
+    if video is None:  # The first column of names, or else the first of all.
+        free = sorted(set(range(len(table.header.cells))) - {times.column for times in used})
+        named = (column for column in free if re.search(r"[^\W\d]", table.rows[0].cell(column)))
+        video = next(named, 0 if 0 in free else None)
     rows = []
     for row in table.rows:
-        for phase in phases if row.cells != table.header.cells else ():
+        if row.cells == table.header.cells or _SUMS.fullmatch(fold(row.cell(video))):
+            continue
+        for phase in phases:
             start, end = (row.cell(times and times.column) for times in (phase.start, phase.end))
             if start or end:
                 end = end if phase.end else "end" if parse_time(start, unit) is not None else "-"
