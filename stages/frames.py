@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from surgphase.archive.minisets import labels_a_sample, require_labelled_sample
 from surgphase.archive.operations import FOUND, Entry, Operation
 from surgphase.archive.snapshot import SNAPSHOT, choose_stride
 from surgphase.cache.pictures import decode_all
@@ -12,7 +13,6 @@ from surgphase.errors import Problem, UserError, plain_errors
 from surgphase.pipeline import manifests
 from surgphase.pipeline.publishing import report_problems
 from surgphase.pipeline.retries import last_decoded
-from surgphase.pipeline.timelines import labels_a_sample, require_labelled_sample
 
 
 @plain_errors()
@@ -35,8 +35,12 @@ def main() -> None:
     def usable(operations: list[Operation]) -> list[Operation]:
         entries = [decoded[each.id] for each in operations if each.id in decoded]
         for entry in entries:
-            require_labelled_sample(entry, params)
-        return [entry.operation for entry in entries if labels_a_sample(entry, params)]
+            require_labelled_sample(entry.name, entry.operation, params.video.fps)
+        return [
+            entry.operation
+            for entry in entries
+            if labels_a_sample(entry.operation, params.video.fps)
+        ]
 
     miniset = replace(chosen, train=usable(chosen.train), val=usable(chosen.val))
     if not miniset.train:

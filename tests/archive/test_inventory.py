@@ -154,6 +154,16 @@ def test_a_name_that_leaves_no_room_for_a_suffix_is_set_aside(archive):
     assert list(splits(found)) == ["a"]
 
 
+def test_a_listing_in_another_code_page_gets_the_advice_to_save_as_utf_8(archive):
+    text = "video,split,surgeon\n" + "\n".join(
+        ",".join(row) for row in [("a", "", "Петров"), ("Иванов", "test", "")]
+    )
+    Path("data/videos.csv").write_bytes(text.encode("cp1251"))
+    found = archive({"a": 2, "Иванов": 3})
+    assert "save it as CSV UTF-8" in only(found.blocking)
+    assert "save it as CSV UTF-8" in only(found.remarks)
+
+
 def test_a_listing_under_another_name_blocks(archive):
     Path("data/Videos.xlsx").touch()
     assert only(archive({"a": 2}).blocking).startswith("data/Videos.xlsx")

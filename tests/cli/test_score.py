@@ -99,6 +99,15 @@ def test_a_workspace_lends_its_phases_aliases_and_ignored_labels(tmp_path):
     assert accuracy(tmp_path, truth, {"a.csv": plain([(0, 2, 0), (2, 20, 1)])}) == pytest.approx(40)
 
 
+def test_ignored_time_is_background_to_the_segment_scores(tmp_path):
+    """Worked by hand with MS-TCN's rules."""
+    save(tmp_path, {"params.yaml": "phases: [a, b]\nlabels: {ignore: [background]}"})
+    save(tmp_path / "t", {"v.txt": "a\n" * 10 + "background\n" * 10 + "a\n" * 10 + "b\n" * 10})
+    save(tmp_path / "p", {"v.txt": "a\n" * 30 + "b\n" * 10})
+    scores = json.loads(run("t", "p", "--json").stdout)
+    assert [round(scores[key], 1) for key in ("edit", "f1_10", "f1_50")] == [66.7, 80, 40]
+
+
 def test_the_pipelines_own_outputs(tmp_path):
     rows = [(name, 0, 10, "=A") for name in ("-1/00001.MTS", "-2/00001.MTS")]
     truth = {"all.csv": plain(rows, "video,start,end,phase")}

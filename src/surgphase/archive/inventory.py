@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -22,6 +23,7 @@ from surgphase.config.sections import VideoSettings
 from surgphase.core import workspace
 from surgphase.core.files import write_text
 from surgphase.core.hashing import code_hash, digest
+from surgphase.core.tables import garbled
 from surgphase.errors import Problem, UserError
 from surgphase.labels.collect import Annotations, collect_annotations
 from surgphase.labels.draft import AnnotationError
@@ -40,7 +42,7 @@ class Inventory:
     blocking: list[Problem]  # Nothing may be trained until these are mended.
     problems: list[Problem]  # Inputs that were set aside while the rest goes on.
     columns: dict[str, dict[str, str]]  # The user's own in `data/videos.csv`, by name
-    remarks: list[Problem]  # What the reading of annotations had to assume.
+    remarks: list[Problem]  # What the reading of files had to assume.
     splits: dict[str, Split]  # Those that it states, also of videos that were set aside
 
 
@@ -87,12 +89,14 @@ def inspect_data(params: Params) -> Inventory:
     if not videos:
         text = "it holds no usable video. Put recordings there or, if it is a share, mount it."
         blocking.append(Problem(workspace.VIDEOS.as_posix(), text))
+    odd = garbled(text for row in entries for text in (row.operation, *chain(*row.own)))
+    remarks = [Problem(workspace.LISTING.as_posix(), odd)] if odd else []
     return Inventory(
         videos,
         sorted({*blocking, *operations.blocking, *annotations.blocking, *conflicts}),
         sorted({*problems, *operations.problems, *annotations.problems, *broken, *copies}),
         operations.columns,
-        annotations.remarks,
+        [*remarks, *annotations.remarks],
         splits,
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from surgphase.core import workspace
-from surgphase.core.tables import FileError, Row, Table, find_header, fold, read_rows
+from surgphase.core.tables import FileError, Row, Table, find_header, fold, misread, read_rows
 from surgphase.errors import Problem
 
 Split = Literal["train", "val", "test"]
@@ -39,7 +39,7 @@ class ListingRow:
         return self.split in HELD_OUT
 
     def problem(self, text: str) -> Problem:
-        return _problem(f"line {self.line}: {text}")
+        return _problem(f"line {self.line}: {text}{misread(self.video)}")
 
 
 def read_listing() -> tuple[list[ListingRow], list[Problem]]:

@@ -1,9 +1,12 @@
 """Mini-sets: a few videos whose durations resemble the whole pool's (Yu et al., section 2.4)."""
 
+import math
 import random
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
+
+import numpy as np
 
 from surgphase.archive.operations import Operation
 from surgphase.config.sections import SampleSettings
@@ -45,6 +48,22 @@ def eligible(operations: Sequence[Operation]) -> dict[str, float]:
         if each.split == "train" and each.timeline
         if any(segment.source == "manual" for segment in each.timeline.segments)
     }
+
+
+def labels_a_sample(operation: Operation, fps: float) -> bool:
+    segments = operation.timeline.segments if operation.timeline else ()
+    times = np.arange(math.ceil(operation.duration * fps)) / fps
+    return any(np.ptp(np.searchsorted(times, [each.start, each.end])) for each in segments)
+
+
+def require_labelled_sample(name: str, operation: Operation, fps: float) -> None:
+    """A review that moved a boundary by less than a sample is no mistake, so it passes."""
+    segments = operation.timeline.segments if operation.timeline else ()
+    if any(each.source == "manual" for each in segments) and not labels_a_sample(operation, fps):
+        raise UserError(
+            f"the annotation of {name} is too short to cover any sample at video.fps {fps:g}. "
+            "Annotate longer stretches, or raise the rate."
+        )
 
 
 def choose_miniset(durations: Mapping[str, float], size: int, repeat: int, seed: int) -> list[str]:

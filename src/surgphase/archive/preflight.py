@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import get_args
 
-import numpy as np
 from rich.cells import cell_len
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
-from surgphase.archive.minisets import annotate_first, teachers_videos
+from surgphase.archive.minisets import annotate_first, require_labelled_sample, teachers_videos
 from surgphase.archive.operations import Operation, Video
 from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
@@ -36,7 +35,8 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
         taught = []
         # While an annotation cannot be read, advice to annotate more would mislead.
         stops = stops or [Problem("", str(error))]
-    stops += [*_between_samples(taught, params), *_unusable_settings(params)]
+    used = [*taught, *(video for video in found.videos if video.split == "val")]
+    stops += [*_between_samples(used, params.video.fps), *_unusable_settings(params)]
 
     needed, free = disk_needed(found.videos, params), shutil.disk_usage(".").free
     if needed > free and needed > free + _size(workspace.WORK) + _size(Path(".dvc/cache")):
@@ -51,7 +51,7 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
         [] if stops else _plan(found.videos, taught),
         [f"Disk: about {needed / 1e9:.1f} GB needed in all, {free / 1e9:.1f} GB free."],
         _titled(
-            "Assumed; `surgphase check --boundaries` shows the result:",
+            "Assumed, and worth a look (`--boundaries` lists the annotations as read):",
             [str(each) for each in found.remarks],
         ),
         _titled("Set aside, while the rest goes on:", [str(each) for each in found.problems]),
@@ -102,18 +102,16 @@ def boundaries(videos: Sequence[Video]) -> Iterator[str]:
             yield from (*_table([video.name, "Start", "End"], rows), "")
 
 
-def _between_samples(taught: Sequence[Video], params: Params) -> Iterator[Problem]:
-    fps = params.video.fps
-    for video in taught:
-        timeline = video.timeline or Timeline()
-        times = np.arange(video.facts.duration * fps) / fps
-        manual = any(each.source == "manual" for each in timeline.segments)
-        if manual and timeline.indices_at(times, params.phases).max() < 0:
-            yield Problem(
-                workspace.ANNOTATIONS.as_posix(),
-                f"the annotation of {video.name} is too short to cover any sample at "
-                f"video.fps {fps:g}. Annotate longer stretches, or raise the rate.",
-            )
+def _between_samples(videos: Sequence[Video], fps: float) -> Iterator[Problem]:
+    for video in videos:
+        try:
+            require_labelled_sample(video.name, _operation(video), fps)
+        except UserError as error:
+            yield Problem(workspace.ANNOTATIONS.as_posix(), str(error))
+
+
+def _operation(video: Video) -> Operation:
+    return Operation(video.name, video.facts.duration, video.split, video.timeline)
 
 
 def _unusable_settings(params: Params) -> Iterator[Problem]:
@@ -173,9 +171,7 @@ def disk_needed(videos: Sequence[Video], params: Params) -> float:
 
 def _teachers_videos(pool: Sequence[Video], params: Params) -> list[Video]:
     first = annotate_first({video.name: video.facts.duration for video in pool}, params.seed)
-    annotated = [
-        Operation(v.name, v.facts.duration, v.split, v.timeline) for v in pool if v.timeline
-    ]
+    annotated = [_operation(video) for video in pool if video.timeline]
     chosen = {each.id for each in teachers_videos(annotated, first, params.sample, params.seed)}
     return [video for video in pool if video.name in chosen]
 

@@ -105,6 +105,12 @@ def misread(text: str) -> str:
     return advice if re.search("[\x80-\xff]", text) else ""
 
 
+def garbled(texts: Iterable[str]) -> str:
+    """A remark on text that nothing can confirm, and that no Western language would have."""
+    odd = next((text for text in texts if re.search("[\xa1-\xff]{3}", text)), "")
+    return odd and f"{odd[:40]!r} was read as Western European text.{misread(odd)}"
+
+
 def read_sheets(path: Path) -> dict[str, list[Row]]:
     """The rows that hold anything, by sheet. A text file is one sheet with an empty name."""
     if path.suffix.lower() in WORKBOOKS:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from surgphase.config.sections import LabelSettings
-from surgphase.core.tables import misread
+from surgphase.core.tables import garbled, misread
 from surgphase.core.timeline import NO_OPERATION, Timeline, clock, pieces
 from surgphase.errors import UserError
 from surgphase.labels.draft import (
@@ -86,6 +86,7 @@ def compare(
             "the prediction stops well before the truth's last phase ends, and the rest counts as "
             f"wrong: {', '.join(short[:10])}."
         )
+    found.notes += filter(None, [garbled(set(found.phases) - set(phases))])
     sources = [{m.source for pair in pairs.values() for m in pair[i].marks} for i in (0, 1)]
     if sources[0] - {None, "manual", "reviewed"}:
         found.notes.append("the truth includes a model's labels, so these scores show agreement.")
@@ -335,7 +336,8 @@ def _check_phases(true: list[str], guessed: list[str], phases: Sequence[str]) ->
         for one, other in ((true, guessed), (guessed, true))
     )
     strangers = [label for label in only_true + only_guessed if label not in phases]
-    unshared = len(only_true) == len(true) or any(map(misread, strangers))
+    accented = all(not "".join(labels).isascii() for labels in (only_true, only_guessed))
+    unshared = len(only_true) == len(true) or (accented and any(map(misread, strangers)))
     if all(map(_is_number, true + guessed)) and len(true) > 2:
         numbers, others = ({int(key(phase)) for phase in side} for side in (true, guessed))
         if others in ({n + 1 for n in numbers}, {n - 1 for n in numbers}):

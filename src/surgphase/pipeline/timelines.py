@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from surgphase.archive.operations import Entry, Operation
+from surgphase.archive.operations import Operation
 from surgphase.config.params import Params
 from surgphase.core.timeline import Segment, Source, Timeline
-from surgphase.errors import UserError
 from surgphase.pipeline.manifests import MiniSet
-from surgphase.video.sampling import next_sample
 
 
 def sample_labels(operation: Operation, samples: int, params: Params) -> NDArray[np.int64]:
@@ -65,17 +63,3 @@ def manual_part(operation: Operation) -> Timeline:
 def scorable(miniset: MiniSet) -> list[int]:
     """The indices of the training videos that folds hold out: those with manual labels."""
     return [i for i, each in enumerate(miniset.train) if manual_part(each).segments]
-
-
-def labels_a_sample(entry: Entry, params: Params) -> bool:
-    samples = next_sample(entry.operation.duration, params.video.fps)
-    return bool(sample_labels(entry.operation, samples, params).max() >= 0)
-
-
-def require_labelled_sample(entry: Entry, params: Params) -> None:
-    """A review that moved a boundary by less than a sample is no mistake, so it passes."""
-    if manual_part(entry.operation).segments and not labels_a_sample(entry, params):
-        raise UserError(
-            f"the annotation of {entry.name} is too short to cover any sample at "
-            f"video.fps {params.video.fps:g}. Annotate longer stretches, or raise the rate."
-        )

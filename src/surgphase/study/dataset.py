@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from surgphase.archive.inventory import take_inventory
-from surgphase.archive.minisets import choose_miniset, eligible
+from surgphase.archive.minisets import choose_miniset, eligible, require_labelled_sample
 from surgphase.archive.operations import Entry, Operation
 from surgphase.cache.pictures import decode_all
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.progress import progress
 from surgphase.errors import Problem, UserError
-from surgphase.pipeline.timelines import manual_part, require_labelled_sample
+from surgphase.pipeline.timelines import manual_part
 
 PAPER_SIZES = (1, 3, 5, 10, 20)
 
@@ -63,7 +63,7 @@ class Dataset:
                 continue
             entries.append(result)
             if result.operation.timeline and result.operation.split != "test":
-                require_labelled_sample(result, params)
+                require_labelled_sample(result.name, result.operation, params.video.fps)
         return replace(self, entries=entries, problems=problems)
 
     def split(self, name: str) -> list[Operation]:
