@@ -2,6 +2,7 @@
 # work/code/<name> is the hash of that script, and of the installed library code that it reaches.
 # What `cache: false` marks is quick to make again, or is kept by the per-video cache.
 # flows/python.sh finds surgphase's Python. flows.stage runs the script, and lets Prefect show it.
+# work/results/ holds the masters of what people open in outputs/, so that DVC undoes no one's edit.
 stages:
   scan:
     cmd: sh flows/python.sh -m flows.stage stages/scan.py
@@ -67,8 +68,8 @@ stages:
     outs:
       - work/pseudo_label: {cache: false}
       - work/labelled: {cache: false, persist: true}
-      - outputs/labels: {persist: true}
-      - outputs/unfamiliar.csv: {cache: false, persist: true}
+      - work/results/labels: {persist: true}
+      - work/results/unfamiliar.csv: {persist: true}
 
   cases:
     cmd: sh flows/python.sh -m flows.stage stages/cases.py
@@ -79,10 +80,11 @@ stages:
       - outputs/problems.csv
     params: [phases]
     outs:
-      - outputs/cases.csv: {cache: false, persist: true}
-      - outputs/cases.parquet: {cache: false, persist: true}
-      - outputs/segments.csv: {cache: false, persist: true}
-      - outputs/segments.parquet: {cache: false, persist: true}
+      - work/cases
+      - work/results/cases.csv: {persist: true}
+      - work/results/cases.parquet: {persist: true}
+      - work/results/segments.csv: {persist: true}
+      - work/results/segments.parquet: {persist: true}
 
   student:
     cmd: sh flows/python.sh -m flows.stage stages/student.py
@@ -130,9 +132,9 @@ stages:
       - outputs/model
     outs:
       - work/evaluate: {cache: false, persist: true}
-      - outputs/predictions: {persist: true}
-      - outputs/scores: {persist: true}
-      - outputs/plots
+      - work/results/predictions: {persist: true}
+      - work/results/scores: {persist: true}
+      - work/results/plots: {persist: true}
     metrics:
       - outputs/metrics.json: {persist: true}
 
@@ -149,11 +151,11 @@ stages:
       - work/refine
       - work/evaluate
       - work/scan/columns.json
-      - outputs/cases.csv
+      - work/results/cases.csv
       - outputs/problems.csv
     params: [phases, seed, video, labels, sample, pretrain, teacher, student, arst]
     outs:
-      - outputs/report.html: {cache: false, persist: true}
+      - work/results/report.html: {persist: true}
 
 plots:
   - outputs/plots

@@ -56,7 +56,7 @@ def main() -> None:
     truth = {e.name: manual_part(e.operation) for e in held_out if e.operation.split == "test"}
     truth = {name: timeline for name, timeline in truth.items() if timeline.segments}
     results = {m: evaluate(truth, predicted[m], params.phases) for m in predicted if truth}
-    draw_plots(workspace.PLOTS, results, params.phases, delays)
+    publish(workspace.PLOTS, draw_plots(results, params.phases, delays))
     if truth and workspace.STUDENT_ALONE.exists():
         alone = predict(read_model(workspace.STUDENT_ALONE, create_model), "student", cnn="teacher")
         results[ALONE] = evaluate(truth, alone, params.phases)

@@ -2,15 +2,15 @@
 
 from surgphase.config.params import read_params
 from surgphase.core import workspace
-from surgphase.core.files import write_text
 from surgphase.errors import plain_errors
+from surgphase.pipeline.publishing import publish_file
 from surgphase.report.findings import gather
 from surgphase.report.page import page
 
 
 @plain_errors()
 def main() -> None:
-    write_text(workspace.REPORT, page(gather(read_params(), full_run=True)))
+    publish_file(workspace.REPORT, page(gather(read_params(), full_run=True)))
     print(f"Open {workspace.REPORT} in a browser.")
 
 

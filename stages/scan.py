@@ -14,7 +14,7 @@ from surgphase.core.hashing import digest, script_hash
 from surgphase.errors import plain_errors
 from surgphase.pipeline import manifests
 from surgphase.pipeline.manifests import Annotated
-from surgphase.pipeline.publishing import report_problems
+from surgphase.pipeline.publishing import report_problems, restore_results
 from surgphase.pipeline.retries import carry_over, retries
 
 
@@ -23,6 +23,7 @@ def main() -> None:
     params = read_params()
     remove_abandoned(workspace.WORK)
     remove_abandoned(workspace.OUTPUTS)
+    restore_results()
     found, ids = take_inventory(params)
     entries = [
         Entry(

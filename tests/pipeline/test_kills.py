@@ -39,6 +39,7 @@ def test_a_run_killed_in_every_stage_redoes_nothing_and_ends_the_same(finished, 
         if kill_at == "outputs/labels":  # Otherwise there would be none to write.
             for name in ("synthetic03", "synthetic04"):
                 (root / f"outputs/labels/{name}.csv").unlink()
+                (root / f"work/results/labels/{name}.csv").unlink()
         assert said in killed_repro(root, kill_at, count)
         assert list(root.rglob(".*.partial"))
         assert cached.items() <= (cached := versions(root / "work/cache/videos")).items()

@@ -59,8 +59,8 @@ def test_a_change_of_installed_code_reruns_the_stages_that_use_it(
 ):
     library = shutil.copytree(workspace.TEMPLATE / "src", tmp_path / "src")
     shutil.copy(workspace.TEMPLATE / "params.yaml", tmp_path)
-    with (library / "surgphase/plots.py").open("a") as module:
-        module.write("CHANGED = True\n")
+    module = library / "surgphase/evaluation/plots.py"
+    module.write_text(module.read_text().replace("Blues", "Greens"))
     monkeypatch.setitem(ENVIRONMENT, "PYTHONPATH", str(library))
     assert repro(workspace_copy) == ["evaluate"]
 
@@ -110,6 +110,5 @@ def test_without_annotations_it_says_which_videos_to_annotate(workspace_copy):
     for annotation in (workspace_copy / "data/labels").iterdir():
         annotation.unlink()
     result = run(workspace_copy, "dvc", "repro", check=False)
-    named = [line.strip() for line in result.stderr.splitlines() if "synthetic" in line]
     assert result.returncode
-    assert named == ["synthetic01", "synthetic02", "synthetic04"]
+    assert "these first: synthetic01, synthetic02, synthetic04." in result.stderr

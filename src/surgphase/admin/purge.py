@@ -25,7 +25,7 @@ from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import UserError
 from surgphase.labels.matching import Videos
 from surgphase.pipeline.manifests import COLUMNS
-from surgphase.pipeline.publishing import withdraw, withdraw_file
+from surgphase.pipeline.publishing import withdraw
 from surgphase.review import folder as review
 from surgphase.video.discovery import find_recordings
 from surgphase.video.recording import VideoError
@@ -124,21 +124,30 @@ def _purge_outputs(deleted: Deleted) -> None:
 
 
 def _purge_report(deleted: Deleted) -> None:
-    """Each of its files that holds one of them. The next run writes it again."""
-    if workspace.REPORT.exists():
-        page = workspace.REPORT.read_bytes()
-        quoted = (htmlsafe_json_dumps(name, ensure_ascii=False) for name in deleted.names)
-        if any(f'"name":{name}'.encode() in page for name in quoted):
-            workspace.REPORT.unlink()
-    for table in (workspace.SEGMENTS, workspace.CASES):
-        if _lists(table, deleted):
-            withdraw_file(table)
-        with suppress(FileNotFoundError, pa.ArrowInvalid):
-            names = pq.read_table(twin := table.with_suffix(".parquet"), columns=["video"])["video"]
-            if deleted.names.intersection(names.to_pylist()):
-                twin.unlink()
+    """Each table or page that holds one of them. The next run writes it again."""
+    for path in [*workspace.OUTPUTS.glob("*.*"), *workspace.RESULTS.glob("*.*")]:
+        if path.is_file() and _names_one(path, deleted):
+            withdraw(workspace.OUTPUTS / path.name)
+    if workspace.INTERIM_REPORT.exists() and _names_one(workspace.INTERIM_REPORT, deleted):
+        workspace.INTERIM_REPORT.unlink()
     if COLUMNS.path.exists():
         COLUMNS.write({k: v for k, v in COLUMNS.read().items() if k not in deleted.names})
+
+
+def _names_one(path: Path, deleted: Deleted) -> bool:
+    """Whether it is the report or a table of videos, whatever its name, and holds one of them."""
+    with path.open("rb") as file:
+        start = file.read(32).lower()
+    if start.startswith(b"<!doctype html"):
+        page = path.read_bytes()
+        quoted = (htmlsafe_json_dumps(name, ensure_ascii=False) for name in deleted.names)
+        return any(f'"name":{name}'.encode() in page for name in quoted)
+    if start.startswith(b"par1"):
+        with suppress(pa.ArrowInvalid):
+            names = pq.read_table(path, columns=["video"])["video"]
+            return bool(deleted.names.intersection(names.to_pylist()))
+    tables = (b"video,start,", b"video,split,start,", b"video,reason")
+    return start.removeprefix(b"\xef\xbb\xbf").startswith(tables) and _lists(path, deleted)
 
 
 def _lists(table: Path, deleted: Deleted) -> bool:
@@ -170,6 +179,8 @@ def _purge_objects(store: Path, deleted: Deleted) -> None:
                 listings.append(listing)
             else:
                 others.add(stored)  # Two videos can have the very same labels.
+    lone = set(store.glob("*/*")) - others - theirs
+    theirs |= {path for path in lone if _names_one(path, deleted)}
     for path in [*(theirs - others), *listings]:
         path.unlink(missing_ok=True)
 
@@ -189,6 +200,8 @@ def _annotates(name: str, stored: Path, deleted: Deleted) -> bool:
 
 def _is_about(name: str, stored: Path, deleted: Deleted) -> bool:
     """A listing does not say which folder it is of, so its files' headers have to."""
+    if name == workspace.REPORT.name:
+        return not stored.exists() or _names_one(stored, deleted)
     stem, _, suffix = name.rpartition(".")
     below = stem.partition("/")[2]
     if suffix == "parquet":

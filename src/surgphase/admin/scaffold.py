@@ -1,6 +1,5 @@
 """Making a workspace from the template, and bringing one up to date."""
 
-import itertools
 import json
 import re
 import shutil
@@ -17,7 +16,7 @@ from ruamel.yaml import YAML
 from surgphase.config.editing import with_new_keys, with_settings
 from surgphase.config.params import YAML_ERRORS
 from surgphase.core import workspace
-from surgphase.core.files import write_text
+from surgphase.core.files import first_free, write_text
 from surgphase.core.hashing import digest
 from surgphase.errors import UserError
 
@@ -118,8 +117,7 @@ def _install_pipeline(root: Path) -> list[Path]:
             if digest([_text(path)]) == installed.get(name):
                 path.unlink()
             else:
-                spares = (path.with_name(f"{path.name}.edited{n}") for n in itertools.count(1))
-                set_aside.append(path.rename(next(p for p in spares if not p.exists())))
+                set_aside.append(path.rename(first_free(path, "{name}.edited{n}")))
         if name in files:
             _update(path, files[name])
     record = {name: digest([text]) for name, text in files.items()}

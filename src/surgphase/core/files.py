@@ -6,8 +6,9 @@ import socket
 import time
 import uuid
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 
 from surgphase.core.processes import is_alive
@@ -49,6 +50,18 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
+
+
+def first_free(
+    path: Path, form: str, first: int = 1, taken: Callable[[Path], bool] = os.path.lexists
+) -> Path:
+    """Where a file can go without replacing anyone's work: `path`, or else a name beside it.
+
+    `form` makes that name from `name`, `stem`, `suffix` and a number `n`, counted from `first`.
+    """
+    parts = {"name": path.name, "stem": path.stem, "suffix": path.suffix}
+    spares = (path.with_name(form.format(n=n, **parts)) for n in count(first))
+    return next(each for each in chain([path], spares) if not taken(each))
 
 
 def remove_all_but(folder: Path, kept: Container[Path]) -> None:

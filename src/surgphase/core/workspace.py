@@ -26,6 +26,7 @@ MODEL = OUTPUTS / "model"
 STUDY = OUTPUTS / "study"
 STUDY_RUNS = STUDY / "runs.csv"
 EDITED = OUTPUTS / "edited"
+POINTERS = Path("outputs.dvc")
 
 REVIEW = Path("review")
 
@@ -34,6 +35,8 @@ CACHE = WORK / "cache"
 CHECKPOINTS = WORK / "checkpoints"
 CODE = WORK / "code"
 STUDY_JOBS = WORK / "study"
+RESULTS = WORK / "results"
+INTERIM_REPORT = WORK / "cases" / "report.html"
 LEDGERS = WORK / "ledgers"
 FEATURES = WORK / "features" / "videos"
 MINISET_FEATURES = WORK / "features" / "miniset"

@@ -1,7 +1,7 @@
 """Pictures of the test scores for `dvc plots`, which shows them without the internet."""
 
+import io
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,23 +14,25 @@ from surgphase.evaluation.metrics import NO_PREDICTION, Evaluation, caption
 
 @rc_context({"text.parse_math": False})  # A phase's name is text, whatever it holds.
 def draw_plots(
-    folder: Path,
-    results: Mapping[str, Evaluation],
-    phases: Sequence[str],
-    delays: Mapping[str, float],
-) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for model, result in results.items():
-        _confusion(caption(model, delays), result.tables["confusion"], phases).savefig(
-            folder / f"confusion-{model}.png"
-        )
+    results: Mapping[str, Evaluation], phases: Sequence[str], delays: Mapping[str, float]
+) -> dict[str, bytes]:
+    """PNG files, by name."""
+    figures = {
+        f"confusion-{model}": _confusion(caption(model, delays), result.tables["confusion"], phases)
+        for model, result in results.items()
+    }
     if results:
         captioned = {caption(model, delays): result for model, result in results.items()}
-        _coverage(captioned).savefig(folder / "coverage.png")
+        figures["coverage"] = _coverage(captioned)
     else:
-        figure = Figure((6, 1))
-        figure.text(0.5, 0.5, "There are no annotated test videos.", ha="center", va="center")
-        figure.savefig(folder / "none.png")
+        figures["none"] = note = Figure((6, 1))
+        note.text(0.5, 0.5, "There are no annotated test videos.", ha="center", va="center")
+    return {f"{name}.png": png(figure) for name, figure in figures.items()}
+
+
+def png(figure: Figure) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
 
 
 def _confusion(model: str, table: pd.DataFrame, phases: Sequence[str]) -> Figure:

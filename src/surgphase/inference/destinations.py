@@ -1,13 +1,12 @@
 """Where `surgphase predict` writes, so that it loses no result and nobody's file."""
 
-import itertools
 import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from surgphase.core.files import write_text
+from surgphase.core.files import first_free, write_text
 from surgphase.core.timeline import Timeline, timeline_csv
 from surgphase.errors import UserError
 
@@ -44,8 +43,7 @@ def write_prediction(path: Path, timeline: Timeline) -> Path | None:
     """Returns where a different prediction was moved: it may be edited, or another video's."""
     text, kept = timeline_csv(timeline, source=False), None
     if path.exists() and path.read_bytes() != text.encode():
-        spares = (path.with_name(f"{path.name}.{n}.bak") for n in itertools.count(1))
-        kept = path.rename(next(spare for spare in spares if not spare.exists()))
+        kept = path.rename(first_free(path, "{name}.{n}.bak"))
     write_text(path, text)
     return kept
 

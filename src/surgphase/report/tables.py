@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from surgphase.core import workspace
-from surgphase.core.files import atomic
 from surgphase.core.tables import csv_text
 from surgphase.pipeline.manifests import Labelled
 from surgphase.pipeline.publishing import publish_file
@@ -85,6 +84,6 @@ def _write(path: Path, schema: pa.Schema, rows: Sequence[Sequence[object]]) -> N
         [float(cell) if isinstance(cell := row[index], Decimal) else cell for row in rows]
         for index in range(len(schema))
     ]
-    with atomic(path.with_suffix(".parquet")) as partial:
-        pq.write_table(pa.table(columns, schema=schema), partial)
+    pq.write_table(pa.table(columns, schema=schema), parquet := pa.BufferOutputStream())
+    publish_file(path.with_suffix(".parquet"), parquet.getvalue().to_pybytes())
     publish_file(path, csv_text(schema.names, rows))

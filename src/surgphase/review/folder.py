@@ -1,7 +1,6 @@
 """Where exported files lie. Each is named after its video's content too, so purge can find it."""
 
 import hashlib
-import itertools
 import json
 import re
 from collections.abc import Collection, Sequence
@@ -9,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from surgphase.core import workspace
-from surgphase.core.files import remove_abandoned, write_text
+from surgphase.core.files import first_free, remove_abandoned, write_text
 from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Segment
 from surgphase.errors import UserError
@@ -33,8 +32,7 @@ def copy_of(name: str, video: str) -> Path:
 
 def write_for_editing(path: Path, xml: str) -> Path:
     """Write to `path`, or beside it if someone has edited what lies there. Returns where."""
-    spares = (path.with_stem(f"{path.stem}.{number}") for number in itertools.count(2))
-    free = next(each for each in itertools.chain([path], spares) if not is_edited(each))
+    free = first_free(path, "{stem}.{n}{suffix}", 2, is_edited)
     write_text(free, xml + _seal(xml.encode()))
     return free
 

@@ -1,6 +1,5 @@
 """A study's tables as CSV, Markdown and pictures."""
 
-import io
 import math
 import re
 import textwrap
@@ -11,6 +10,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from surgphase.core.tables import csv_text
+from surgphase.evaluation.plots import png
 from surgphase.study.dataset import Dataset, Draw
 from surgphase.study.tables import TITLES, Spread, Table, column, columns, spreads
 
@@ -135,6 +135,4 @@ def table_png(table: Table) -> bytes:
         axes.grid(axis="y", alpha=0.3)
     # A label that starts with an underscore would be left out by older matplotlibs.
     figure.legend(handles.values(), [f" {each}" for each in labels], loc="outside right center")
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
-    return png.getvalue()
+    return png(figure)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from surgphase.config.params import Params
 from surgphase.core import workspace
-from surgphase.pipeline.publishing import publish
+from surgphase.pipeline.publishing import deliver
 from surgphase.study import rendering
 from surgphase.study.dataset import Dataset
 from surgphase.study.experiments import Run, band_variants, experiment, part_variants
@@ -45,7 +45,7 @@ def run_study(
     for table in tables:
         files[f"{table.file}.csv"] = rendering.table_csv(table)
         files[f"{table.picture}.png"] = table_png(table)
-    for name in publish(workspace.STUDY, files):
+    for name in deliver(workspace.STUDY, files):
         print(f"Your {name} was moved to {workspace.EDITED / workspace.STUDY.name}.")
     print(f"\n{rendering.table_markdown(tables[0])}")
     print(f"The results are in {workspace.STUDY / 'study.md'}.")
