@@ -60,11 +60,11 @@ def _confusion(model: str, table: pd.DataFrame, phases: Sequence[str]) -> Figure
 def _legible(phases: Sequence[str]) -> tuple[list[str], list[str]]:
     """The names, and installed fonts for them. One that no font can draw goes by its number."""
     fonts = [*rcParams["font.family"]]
-    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(fonts)))
+    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=fonts)))
     lacking = {char for char in "".join(phases) if not usual.get_char_index(ord(char))}
     for family in sorted({each.name for each in font_manager.fontManager.ttflist}):
         if lacking and "Last Resort" not in family:  # It has a box for every character.
-            found = font_manager.findfont(font_manager.FontProperties([family]))
+            found = font_manager.findfont(font_manager.FontProperties(family=[family]))
             font = font_manager.get_font(found)
             if drawn := {char for char in lacking if font.get_char_index(ord(char))}:
                 fonts.append(family)
