@@ -1,13 +1,15 @@
 """The page in Chromium."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from reporting import HOSTILE, findings, labelled, large_archive, timeline
 
-from surgphase.core.timeline import Timeline
+from surgphase.config.params import make_params
+from surgphase.core.timeline import Stretch, Timeline
 from surgphase.errors import Problem
-from surgphase.pipeline.manifests import Doubt
+from surgphase.pipeline.manifests import Case, Doubt
 from surgphase.report.page import page
 
 PHASES = ["Open", "Cut", "Close"]
@@ -23,12 +25,18 @@ def tab(visit):
     doubt = Doubt(3000, 3300, 0.4, "it may be Close")
     rest = guess((10, "Open"), (300, "Cut", 0.7)).segments[1:]
     videos = [
-        labelled("case10", guess((600, "Open", 0.9), (4200, "Cut", 0.9)), doubts=[doubt]),
-        labelled("case2", guess((50, "Open", 0.5), (100, "Close", 0.5))),
+        labelled(
+            "case10", guess((600, "Open", 0.9), (4200, "Cut", 0.9)), doubts=[doubt], expected=88
+        ),
+        labelled("case2", guess((50, "Open", 0.5), (100, "Close", 0.5)), expected=52),
         labelled("case1", TRUTH),
         labelled("held", TRUTH, "test"),
         labelled("bars", guess((900, "Cut", 0.99)), unfamiliar="its picture never changes"),
-        labelled("half", Timeline((*timeline((10, "Open"), source="reviewed").segments, *rest))),
+        labelled(
+            "half",
+            Timeline((*timeline((10, "Open"), source="reviewed").segments, *rest)),
+            expected=70,
+        ),
     ]
     ends = {"teacher": 84, "student": 108, "arst": 132}
     predicted = {
@@ -63,7 +71,7 @@ def test_sorting_and_filtering(tab):
     for choice, expected in {
         "longest": "case10 bars half case1 held case2",
         "shortest": "case2 case1 held half bars case10",
-        "confidence": "bars case2 half case10 case1 held",
+        "expected": "bars case2 half case10 case1 held",
         "review": "case10 half case2 bars case1 held",
         "name": "bars case1 case2 case10 half held",
     }.items():
@@ -85,15 +93,54 @@ def test_sorting_and_filtering(tab):
     assert (names(tab), tab.text_content("#shown")) == (["case10"], "1 of 6")
     tab.select_option("[name=phase]", label="With Close")
     assert names(tab) == ["case1", "case2"]
+    tab.fill("[name=search]", "Case1.mp4")
+    assert names(tab) == ["case1"]
+    tab.get_by_role("link", name="longest first").first.click()
+    assert names(tab) == ["case10", "case1", "held", "case2", "half"]
+    assert "Open: 10:00" in row(tab, "case10").text_content()
+    tab.select_option("[name=phase]", label="With Cut")
+    tab.select_option("[name=sort]", label="Shortest Cut")
+    assert names(tab) == ["case1", "held", "half", "case10", "bars"]
+    assert "15:00 (unfamiliar, so not counted)" in row(tab, "bars").text_content()
+
+
+def test_gaps_outside_views_and_several_operations(visit):
+    cases = Case(20, 40, 81, ("several_operations",)), Case(60, 100, 55, ("doubtful",))
+    labels = guess((20, None), (40, "Open"), (60, None), (100, "Cut"))
+    videos = [
+        labelled("two", labels, cases=cases, outside=(Stretch(45, 55),)),
+        labelled("none", guess(), duration=50),
+    ]
+    tab = visit(findings(videos, PHASES))
+    tab.set_viewport_size({"width": 1280, "height": 3000})
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    ribbon = row(tab, "two").locator(".ribbon")
+    places = "all => all.map(each => [each.style.left, each.style.width])"
+    found = ribbon.locator(".segment, .outside").evaluate_all(places)
+    assert found == [["20%", "20%"], ["60%", "40%"], ["45%", "10%"]]
+    ribbon.hover()
+    assert tab.locator("#tip p").all_text_contents() == [
+        "No operation · at 0:50",
+        "An outside view",
+    ]
+    assert row(tab, "two").locator(".operation").all_text_contents() == [
+        "Operation 1 of 2, 0:20 to 0:40 · 81% expected",
+        "DoubtfulOperation 2 of 2, 1:00 to 1:40 · 55% expected",
+    ]
+    row(tab, "none").get_by_role("button").focus()
+    tab.keyboard.press("Tab")
+    assert tab.text_content("#tip") == "No operation"
+    tab.select_option("[name=show]", "doubtful")
+    assert names(tab) == ["two"]
 
 
 def test_ribbons_are_to_scale_and_stacked(tab):
-    tracks = row(tab, "held").locator(".track")
+    tracks = row(tab, "held").locator(".track:has(.ribbon)")
     assert [each.locator("> span").all_text_contents() for each in tracks.all()] == [
         ["Annotation", ""],
-        ["Teacher", "90% right"],
-        ["Student", "80% right"],
-        ["ARST (40 s delay)", "70% right"],
+        ["Teacher", "90% measured"],
+        ["Student", "80% measured"],
+        ["ARST (40 s delay)", "70% measured"],
     ]
     whole = tracks.first.locator(".ribbon").bounding_box()
     cut = tracks.first.locator(".segment", has_text="2").bounding_box()
@@ -103,7 +150,9 @@ def test_ribbons_are_to_scale_and_stacked(tab):
     assert "0% 20%, 55% 20%" in bar  # Four fifths full, until 132 s of 240
     assert set(re.findall(r"ARST.{0,13}", tab.text_content("main"))) == {"ARST (40 s delay)"}
     assert "its picture never changes" in row(tab, "bars").text_content()
-    assert "confident" not in row(tab, "bars").text_content()
+    assert "expected" not in row(tab, "bars").text_content()
+    assert "88% expected" in row(tab, "case10").text_content()
+    assert row(tab, "held").locator(".axis span").all_text_contents()[1::4] == ["0:30", "2:30"]
 
 
 def test_pointer_and_keyboard_give_the_times(tab):
@@ -145,10 +194,11 @@ def test_names_stay_text(visit):
     ]
     predicted = {"teacher": {"<b>held": guess(*labels)}}
     problems = [Problem(name, name) for name in HOSTILE]
-    tab = visit(findings(videos, HOSTILE, predicted, problems=problems))
+    columns = {name: dict.fromkeys(HOSTILE, HOSTILE[i % 2]) for i, name in enumerate(HOSTILE)}
+    tab = visit(findings(videos, HOSTILE, predicted, problems=problems, columns=columns))
     assert sorted(names(tab)) == sorted([*HOSTILE, "<b>odd", "<b>held"])
-    for place in ("#legend bdi", "#by-phase bdi", ".matrix bdi", "#durations bdi", "#problems td"):
-        assert tab.locator(place).all_text_contents() == HOSTILE
+    for place in ("#legend", "#by-phase", ".matrix", "#spreads", "#groups h3", "#problems tbody"):
+        assert tab.locator(f"{place} bdi").all_text_contents() == HOSTILE
     for link in tab.locator("[data-video]").all():
         link.click()
         assert names(tab) == [link.text_content()]
@@ -189,6 +239,23 @@ def test_paper_gets_what_the_filter_lets_through(visit):
     printed = tab.evaluate("printed")
     assert {"case39", "backbone"} <= set(printed) and "x" not in printed
     assert len(names(tab)) == 30
+
+    tab.emulate_media(media="print")
+    assert "Name contains “case”" in tab.inner_text("#controls")
+    # A page may break after any video. If none could, the legend would be left on its own.
+    breaks = "all => all.map(each => getComputedStyle(each).breakAfter)"
+    assert set(tab.locator(".video, .video *").evaluate_all(breaks)) == {"auto"}
+
+
+def test_the_durations_fit_a_portrait_tablet(visit):
+    phases = make_params().phases
+    found = large_archive(12, phases, 0)
+    grades = ["consultant", "resident"] * 6
+    columns = {v.entry.name: {"grade": g} for v, g in zip(found.videos, grades, strict=True)}
+    tab = visit(replace(found, columns=columns))
+    tab.set_viewport_size({"width": 768, "height": 1024})
+    spare = "all => all.map(each => each.scrollWidth - each.clientWidth)"
+    assert tab.locator("#durations .wide").evaluate_all(spare) == [0, 0]
 
 
 def test_a_thousand_videos_with_many_phases(visit, tmp_path):

@@ -2,6 +2,7 @@
 
 import html
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from scipy.stats import ttest_rel
 
 from surgphase.core import workspace
 from surgphase.evaluation.metrics import evaluate
-from surgphase.pipeline.manifests import ALONE
+from surgphase.pipeline.manifests import ALONE, Estimate
 from surgphase.report.charts import Axis, benefit
 from surgphase.report.findings import read_study
 from surgphase.report.page import SETTINGS, page
@@ -40,35 +41,58 @@ def says(found, part):
     return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", match[0])).split()) if match else ""
 
 
-def test_trust_comes_from_test_videos_or_else_cross_validation_or_is_not_known():
-    estimate = evaluate({"a": TRUTH, "b": TRUTH}, {"a": right(60), "b": right(70)}, PHASES).scored()
-    measured = with_scores(teacher=[85, 95])
-    measured = findings(
-        measured.videos, PHASES, measured.evaluated.predicted, cross_validated=estimate
+def test_the_summary_has_one_figure_which_is_the_estimate():
+    folds = evaluate({"a": TRUTH, "b": TRUTH}, {"a": right(60), "b": right(70)}, PHASES).scored()
+    tested = with_scores(teacher=[85, 95], student=[70, 80], **{ALONE: [60, 70]})
+    for found in (tested, findings(POOL, PHASES, cross_validated=folds)):
+        estimated = replace(found, estimate=Estimate(79.6, 71, 99.7))
+        assert re.findall(r"\S+%", says(estimated, "summary")) == ["80%", "71%", ">99%"]
+        assert "about 12 minutes in each hour" in says(estimated, "trust")
+        assert "not your archive" in says(estimated, "scores")
+
+        assert "Not known The evidence is too thin" in says(found, "trust")
+        assert "%" not in says(found, "summary") + says(found, "next")
+    assert "Open 100 2 Cut 70 30" in says(found, "scores")  # Its confusion matrix
+    assert "case07,test" in says(found, "get-test-videos")
+    assert "Nothing to judge" in says(findings(POOL[:1], PHASES), "trust")
+
+
+def test_advice_follows_the_expected_accuracy_and_not_the_confidence():
+    sure = labelled("new", timeline((600, "Cut", 0.9), source="teacher"), expected=45)
+    assert "About 5:30 of the teacher's 10:00" in says(findings([POOL[0], sure], PHASES), "review")
+
+
+def test_it_is_dated_and_says_what_an_intake_left_as_it_was():
+    assert "9 March 2030" in page(findings(POOL, PHASES))
+    assert not says(findings(POOL, PHASES), "behind")
+    assert "on 2 March 2030" in says(findings(POOL, PHASES, full_run=False), "behind")
+    first = findings(POOL, PHASES, full_run=False, evaluated_on=None)
+    assert "No student yet" in says(first, "benefit")
+
+
+def test_durations_name_outliers_groups_and_what_is_left_out():
+    def video(name, seconds, **more):
+        return labelled(name, timeline((seconds, "Cut"), source="teacher"), **more)
+
+    videos = [video(f"v{seconds}", seconds) for seconds in (50, 60, 60, 70, 120, 600)]
+    columns = {v.entry.name: {"grade": "ab"[i // 3], "ID": f"P-{i}"} for i, v in enumerate(videos)}
+    videos += [video("unsure", 900, flags=("doubtful",)), video("late", 9, flags=("starts_late",))]
+    found = findings(videos, PHASES, columns=columns)
+    assert "Cut longest first 6 2 1:05" in says(found, "spreads")
+    assert re.search(
+        r"short v600 Cut took 10:00, 9.2 times the median\. These", says(found, "outliers")
     )
-    for words in ("90% right About 6 minutes", "2 test videos", "from 85% to 95%"):
-        assert words in says(measured, "trust")
-    assert "cross-validation" not in says(measured, "trust")
-
-    estimated = findings(POOL, PHASES, cross_validated=estimate)
-    for words in ("65% right estimated", "cross-validation", "tends to be low"):
-        assert words in says(estimated, "trust")
-    assert "Open 100 2 Cut 70 30" in says(estimated, "scores")  # Its confusion matrix
-    assert "case07,test" in says(estimated, "get-test-videos")
-
-    unknown = findings(POOL, PHASES)
-    assert "Not known" in says(unknown, "trust")
-    assert "%" not in says(unknown, "trust") + says(unknown, "scores")
-
-
-def test_nearly_right_is_not_rounded_to_right():
-    assert ">99% right" in says(with_scores(teacher=[99.8]), "trust")
+    assert re.search(
+        "late Cut : cut off .* unsure All phases: it is doubt", says(found, "left-out")
+    )
+    assert re.search(r"By grade .* Cut a 3 0:56 \(0:43 to 1:13\)", says(found, "durations"))
+    assert "P-1" not in page(found)
 
 
 @pytest.mark.parametrize(
     ("taught", "alone", "verdict"),
     [
-        ([80, 71, 92], [70, 60, 80], "Yes The student was right 81.0% .* 70.0% without.*beyond"),
+        ([80, 71, 92], [70, 60, 80], "Yes .* 11.0 points higher .*beyond"),
         ([70, 60, 80], [80, 71, 92], "No, it did harm .* better on 0 of 3"),
         ([90, 60, 90], [60, 70, 80], "No clear difference .* better on 2 of 3.*within"),
         ([70, 70, 70], [70, 70, 70], "No clear difference"),
