@@ -223,7 +223,7 @@ def test_a_playlists_parts_are_verified_too(tmp_path, serve, certified):
         part = serve(*[showing(http(path.read_bytes(), path.stat().st_size))] * 2)
         lines = ["#EXTM3U", "#EXT-X-TARGETDURATION:4", "#EXTINF:4,", f"https://{part}/a.ts"]
         text = "\n".join([*lines, "#EXT-X-ENDLIST", ""]).encode()
-        address = serve(*[secure(http(text, len(text), "application/vnd.apple.mpegurl"))] * 2)
+        address = serve(*[secure(http(text, len(text), "application/vnd.apple.mpegurl"))] * 3)
         return list(watch(f"https://{address}/a.m3u8", settings(fps=5), print, ca_file=ours))
 
     assert samples(secure) == list(sample(recording(path), settings(fps=5)))

@@ -94,21 +94,25 @@ def open_source(source: str, timeout: float, ca_file: str | None = None) -> Inpu
     else:
         driver, source = "v4l2", f"/dev/video{source}" if source.isdecimal() else source
     # Opening may have to wait for a keyframe as well.
-    opened = partial(
-        av.open, source, "r", metadata_errors="replace", timeout=(2 * timeout, timeout)
-    )
-    container = opened(format=driver, container_options=options)
+    opened = partial(av.open, mode="r", metadata_errors="replace", timeout=(2 * timeout, timeout))
+    container = opened(source, format=driver, container_options=options)
     if container.format.name != "hls" or not _TLS.match(source):
         return container
     # FFmpeg verifies a playlist's first request alone, so the others are made here.
     container.close()
     fetch = partial(_fetch, _authorities(ca_file), timeout)
-    return opened(format="hls", container_options=options | {"http_persistent": "0"}, io_open=fetch)
+    return opened(
+        fetch(source, {})[0],  # The names in it count from where a redirect leads.
+        format="hls",
+        container_options=options | {"http_persistent": "0"},
+        io_open=lambda url, _, wanted: io.BytesIO(fetch(url, wanted)[1]),
+    )
 
 
 def _fetch(
-    trusted: ssl.SSLContext, timeout: float, url: str, _: int, options: dict[str, str]
-) -> io.BytesIO:
+    trusted: ssl.SSLContext, timeout: float, url: str, options: dict[str, str]
+) -> tuple[str, bytes]:
+    """The final address, and its content. Raises Break."""
     import httpx
 
     headers = {}
@@ -123,7 +127,7 @@ def _fetch(
         raise Break(_UNTRUSTED if refused else "a part of it could not be fetched") from None
     if not reply.is_success:
         raise Break(f"a part of it got the answer {reply.status_code}")
-    return io.BytesIO(reply.content)
+    return str(reply.url), reply.content
 
 
 class Break(Exception):
