@@ -9,7 +9,7 @@ from filelock import FileLock
 from surgphase.core import workspace
 from surgphase.core.manifest import Manifest
 from surgphase.core.tables import csv_text
-from surgphase.pipeline.publishing import publish_file
+from surgphase.pipeline.publishing import deliver
 
 
 @dataclass(frozen=True)
@@ -42,4 +42,4 @@ def forget_pseudonyms(videos: Container[str]) -> None:
 def _write(key: dict[str, _Row]) -> None:
     _KEY.write(key)
     rows = sorted([row.video, row.pseudonym] for row in key.values())
-    publish_file(PSEUDONYMS, csv_text(["video", "pseudonym"], rows))
+    deliver(PSEUDONYMS, {"": csv_text(["video", "pseudonym"], rows)})  # DVC must not push it.
