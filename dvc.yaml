@@ -14,7 +14,7 @@ stages:
 
   sample:
     cmd: sh flows/python.sh -m flows.stage stages/sample.py
-    deps: [work/code/sample, work/scan/annotated.json]
+    deps: [work/code/sample, work/code/base, work/scan/annotated.json]
     params: [phases, seed, video, sample, pretrain]
     outs:
       - work/sample: {cache: false, persist: true}
@@ -23,6 +23,7 @@ stages:
     cmd: sh flows/python.sh -m flows.stage stages/frames.py
     deps:
       - work/code/frames
+      - work/code/base
       - work/scan/videos.json
       - work/scan/retries.json
       - work/sample
@@ -32,7 +33,7 @@ stages:
 
   pretrain:
     cmd: sh flows/python.sh -m flows.stage stages/pretrain.py
-    deps: [work/code/pretrain, work/code/weights, work/frames/tuning.json]
+    deps: [work/code/pretrain, work/code/base, work/code/weights, work/frames/tuning.json]
     params: [phases, seed, pretrain]
     outs: [work/pretrain]
 
@@ -52,7 +53,7 @@ stages:
 
   teacher:
     cmd: sh flows/python.sh -m flows.stage stages/teacher.py
-    deps: [work/code/teacher, work/frames/miniset.json, work/features/miniset]
+    deps: [work/code/teacher, work/code/base, work/frames/miniset.json, work/features/miniset]
     params: [phases, seed, teacher]
     outs: [work/teacher]
 
@@ -90,6 +91,7 @@ stages:
     cmd: sh flows/python.sh -m flows.stage stages/student.py
     deps:
       - work/code/student
+      - work/code/base
       - work/code/weights
       - work/frames/miniset.json
       - work/pretrain
@@ -112,13 +114,16 @@ stages:
     cmd: sh flows/python.sh -m flows.stage stages/export.py
     deps:
       - work/code/export
+      - work/code/base
+      - work/frames/miniset.json
       - work/frames/stride.json
       - work/pretrain
       - work/teacher
+      - work/pseudo_label
       - work/student
       - work/student_cnn
       - work/refine
-    params: [phases, video]
+    params: [phases, card, video]
     outs:
       - outputs/model: {persist: true}
 
@@ -142,6 +147,7 @@ stages:
     cmd: sh flows/python.sh -m flows.stage stages/report.py
     deps:
       - work/code/report
+      - work/code/base
       - work/code/study
       - work/frames/miniset.json
       - work/pretrain

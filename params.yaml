@@ -11,6 +11,13 @@ phases:
 seed: 0  # The same seed gives the same labels on the same processor.
 device: auto  # cpu, cuda, or auto for a GPU that works. The variable SURGPHASE_DEVICE overrides it.
 checkpoint_seconds: 60  # How often training is saved, so that a killed run can go on from there.
+start_from: null  # The folder of another's model to build on, in place of `pretrain`.
+
+# What the exported model says about itself.
+card:
+  procedure: null  # Such as laparoscopic cholecystectomy.
+  source: null  # Who trained it.
+  licence: null  # Of the backbone's weights; null takes what timm states for its own.
 
 cluster:
   address: null  # A Dask scheduler, as tls://HOST:8786, for per-video work; null works here.

@@ -19,15 +19,15 @@ from surgphase.pipeline.timelines import scorable
 def main() -> None:
     params, cnn = read_params(), CNN.read(workspace.CNN)
     miniset, entries, stride = MINISET.read(), DECODED.read(), STRIDE.read().seconds
-    if miniset.folds > 1:
+    if miniset.folds > 1 and cnn.tuned[0]:
         cnn = replace(cnn, tuned=[*cnn.tuned, {}])
-    kinds = (feature_paths(cnn, miniset.train[0], each) for each in (None, stride))
+    kinds = (feature_paths(cnn, entries[0].operation, each) for each in (None, stride))
     store.supersede("features", [path for each in kinds for path in each])
     paths = embed(cnn, [each.operation for each in entries], params.video, params.cluster, stride)
 
     folds = min(miniset.folds, len(scorable(miniset)))
     views = {
-        f"{view}/{each.id}": paths[each.id][min(view, 1)]
+        f"{view}/{each.id}": paths[each.id][-1 if view else 0]
         for view in range(1 + folds if folds > 1 else 1)
         for each in miniset.train + miniset.val
     }

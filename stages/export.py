@@ -2,20 +2,37 @@
 
 from pathlib import Path
 
-from surgphase.config.params import read_params
+from surgphase.config.params import Params, read_params
 from surgphase.core import workspace
 from surgphase.core.files import scratch
 from surgphase.errors import plain_errors
-from surgphase.inference.bundle import Using, write_bundle
-from surgphase.models.backbone.cnn import CNN
-from surgphase.pipeline.manifests import STRIDE
+from surgphase.inference.bundle import Card, Using, base_bundle, write_bundle
+from surgphase.models.backbone.cnn import CNN, Architecture
+from surgphase.pipeline.manifests import COMPLETED, ESTIMATE, MINISET, STRIDE
+
+
+def model_card(params: Params, backbone: Architecture) -> Card:
+    annotated, base = MINISET.read().train, base_bundle(params)
+    others = [each for each in COMPLETED.read() if each.id not in {v.id for v in annotated}]
+    labelled = (s.end - s.start for v in annotated if v.timeline for s in v.timeline.segments)
+    estimate = ESTIMATE.read() if ESTIMATE.path.exists() else None
+    return Card(
+        backbone=backbone.name,
+        licence=params.card.licence or (base.card.licence if base else backbone.licence),
+        procedure=params.card.procedure,
+        source=params.card.source,
+        annotated=(len(annotated), round(sum(labelled) / 3600, 1)),
+        unannotated=(len(others), round(sum(each.duration for each in others) / 3600, 1)),
+        estimate=estimate and (estimate.accuracy, estimate.low, estimate.high),
+        base=base.card if base else None,
+    )
 
 
 @plain_errors()
 def main() -> None:
     params = read_params()
     with scratch(workspace.WORK) as cnn:
-        CNN.read(workspace.CNN).only(0).write(cnn)
+        (network := CNN.read(workspace.CNN)).only(0).write(cnn)
         student_cnn = workspace.STUDENT_CNN if workspace.STUDENT_CNN.exists() else cnn
         models: dict[Using, tuple[Path, Path]] = {
             "teacher": (cnn, workspace.TEACHER),
@@ -23,7 +40,8 @@ def main() -> None:
         }
         if workspace.ARST.exists():
             models["arst"] = (student_cnn, workspace.ARST)
-        write_bundle(workspace.MODEL, params.phases, params.video, models, STRIDE.read().seconds)
+        stride, card = STRIDE.read().seconds, model_card(params, network.architecture)
+        write_bundle(workspace.MODEL, params.phases, params.video, models, stride, card)
     print(f"The model is in {workspace.MODEL}.")
 
 

@@ -10,6 +10,7 @@ from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.progress import progress
 from surgphase.errors import Problem, UserError, plain_errors
+from surgphase.inference.bundle import base_bundle
 from surgphase.pipeline import manifests
 from surgphase.pipeline.publishing import report_problems
 from surgphase.pipeline.retries import last_decoded
@@ -19,6 +20,8 @@ from surgphase.pipeline.retries import last_decoded
 def main() -> None:
     params, found, chosen = read_params(), FOUND.read(), manifests.CHOSEN.read()
     stride = choose_stride(snapshot := SNAPSHOT.read(), params)
+    if params.embed.coarse_to_fine and (base := base_bundle(params)):
+        stride = base.stride("teacher")
     outcomes = decode_all(found, params.video, params.cluster, stride)
     results = list(progress(outcomes, "Sampling videos", len(found)))
     decoded = {each.operation.id: each for each in results if isinstance(each, Entry)}
@@ -43,8 +46,10 @@ def main() -> None:
         ]
 
     miniset = replace(chosen, train=usable(chosen.train), val=usable(chosen.val))
-    if not miniset.train:
-        raise UserError(f"no annotated training video can be decoded: see {workspace.PROBLEMS}.")
+    pool = [each for each in decoded.values() if each.operation.split == "train"]
+    if not (miniset.train if chosen.train else pool):
+        wanted = "annotated training" if chosen.train else "training"
+        raise UserError(f"no {wanted} video can be decoded: see {workspace.PROBLEMS}.")
     manifests.MINISET.write(miniset)
 
     def as_they_were(operations: list[Operation]) -> list[Operation]:

@@ -16,15 +16,14 @@ def main() -> None:
     if annotated.blocking:
         lines = "".join(f"\n  {problem}" for problem in annotated.blocking)
         raise UserError(f"nothing is trained until these are mended. Earlier results stay.{lines}")
-    train = teachers_videos(
-        annotated.operations, annotated.annotate_first, params.sample, params.seed
-    )
+    train = teachers_videos(annotated.operations, annotated.annotate_first, params)
     val = [each for each in annotated.operations if each.split == "val"]
     CHOSEN.write(MiniSet(train, val, params.sample.folds))
-    snapshot, reason = next_snapshot(train + val, params)
+    snapshot, reason = next_snapshot([] if params.start_from else train + val, params)
     SNAPSHOT.write(snapshot)
-    print(f"The teacher learns from {len(train)} videos.")
-    if reason:
+    also = f", and from the model in {params.start_from}" if params.start_from else ""
+    print(f"The teacher learns from {len(train)} videos{also}.")
+    if reason and not params.start_from:
         print(f"The CNN is fine-tuned on {len(snapshot.train)}, since {reason}.")
 
 

@@ -12,6 +12,7 @@ from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
 from surgphase.core.hashing import digest, script_hash
 from surgphase.errors import plain_errors
+from surgphase.inference.bundle import base_bundle
 from surgphase.pipeline import manifests
 from surgphase.pipeline.manifests import Annotated
 from surgphase.pipeline.publishing import report_problems, restore_results
@@ -52,6 +53,8 @@ def main() -> None:
     write_text(
         workspace.CODE / "weights", part_id(weights) if weights and weights.is_file() else "none"
     )
+    base = base_bundle(params)
+    write_text(workspace.CODE / "base", base.identity if base else "none")
     study = [workspace.STUDY_RUNS.read_bytes()] if workspace.STUDY_RUNS.is_file() else []
     write_text(workspace.CODE / "study", digest(study))
 

@@ -84,6 +84,7 @@ def findings(videos, phases, predicted=None, **changes):
         videos=videos,
         columns={},
         estimate=None,
+        base=None,
         written=date(2030, 3, 9),
         full_run=True,
         evaluated_on=date(2030, 3, 2),

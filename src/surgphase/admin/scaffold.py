@@ -19,6 +19,7 @@ from surgphase.core import workspace
 from surgphase.core.files import first_free, write_text
 from surgphase.core.hashing import digest
 from surgphase.errors import UserError
+from surgphase.inference.bundle import INDEX, SEEN_AS, Bundle
 
 PIPELINE = ("dvc.yaml", "stages/*.py", "flows/*.py", "flows/*.sh")
 IGNORE_FILES = (".gitignore", ".dvcignore")
@@ -49,6 +50,23 @@ def create_workspace(root: Path, settings: Mapping[str, Any] | None = None) -> N
     _set_up(root)
     write_text(root / workspace.PARAMS, files[workspace.PARAMS.name])
     _install_pipeline(root)
+
+
+def create_from_bundle(root: Path, bundle: Bundle) -> None:
+    """Make `root` a workspace that starts from a copy of another's model."""
+    bundle.files("teacher")
+    card, copy = bundle.card, root / workspace.BASE_MODEL
+    if (copy / INDEX).exists() and Bundle(copy).identity != bundle.identity:
+        raise UserError(f"{copy} holds another model already. Choose another folder.")
+    settings = {
+        "phases": bundle.phases,
+        "start_from": workspace.BASE_MODEL.as_posix(),
+        "card": {"procedure": card.procedure},
+        "video": bundle.video.model_dump(include=set(SEEN_AS)),
+        "pretrain": {"backbone": card.backbone},
+    }
+    create_workspace(root, settings)
+    bundle.copy_to(copy)
 
 
 def upgrade_workspace(root: Path) -> list[Path]:

@@ -9,7 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from surgphase.archive.operations import Operation
-from surgphase.config.sections import SampleSettings
+from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.errors import UserError
 
@@ -21,10 +21,13 @@ MOST_WEIGHT = 3600.0  # Seconds. A recorder that was left running does not set t
 
 
 def teachers_videos(
-    annotated: Sequence[Operation], first: Sequence[str], settings: SampleSettings, seed: int
+    annotated: Sequence[Operation], first: Sequence[str], params: Params
 ) -> list[Operation]:
     """Which of the annotated videos the teacher learns from. `first` is from `annotate_first`."""
     train = [each for each in annotated if each.split == "train"]
+    settings, seed = params.sample, params.seed
+    if not train and first and params.start_from:
+        return []
     if not train and first:
         raise UserError(
             f"no training video is annotated in {workspace.ANNOTATIONS}. "

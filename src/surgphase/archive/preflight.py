@@ -18,6 +18,7 @@ from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
 from surgphase.core.timeline import Segment, Timeline, clock
 from surgphase.errors import Problem, UserError
+from surgphase.inference.bundle import base_bundle
 
 PICTURE_BYTES = 15_000  # At size 224. A JPEG grows more slowly than its area.
 PICTURE_GROWTH = 1.5
@@ -47,8 +48,8 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
         _splits(found.videos),
         _joined(found.videos),
         _annotated(found.videos),
-        _phases(found.videos, taught or pool, params.phases),
-        [] if stops else _plan(found.videos, taught),
+        _phases(found.videos, taught or pool, params),
+        [] if stops else _plan(found.videos, taught, params),
         [f"Disk: about {needed / 1e9:.1f} GB needed in all, {free / 1e9:.1f} GB free."],
         _titled(
             "Assumed, and worth a look (`--boundaries` lists the annotations as read):",
@@ -122,9 +123,15 @@ def _unusable_settings(params: Params) -> Iterator[Problem]:
             f"it lacks {', '.join(missing)}, which DVC must find there. "
             "Run `surgphase init --upgrade .` to add the defaults.",
         )
+    try:
+        if base_bundle(params):
+            return
+    except UserError as error:
+        yield Problem(file, str(error))
+        return
     # Loading torch takes seconds, and the default backbone is known to work.
     chosen, default = (
-        (each.pretrain.backbone, each.pretrain.weights, each.video.size)
+        (each.pretrain.backbone, each.pretrain.weights, each.pretrain.arguments, each.video.size)
         for each in (params, make_params())
     )
     if chosen != default:
@@ -172,7 +179,7 @@ def disk_needed(videos: Sequence[Video], params: Params) -> float:
 def _teachers_videos(pool: Sequence[Video], params: Params) -> list[Video]:
     first = annotate_first({video.name: video.facts.duration for video in pool}, params.seed)
     annotated = [_operation(video) for video in pool if video.timeline]
-    chosen = {each.id for each in teachers_videos(annotated, first, params.sample, params.seed)}
+    chosen = {each.id for each in teachers_videos(annotated, first, params)}
     return [video for video in pool if video.name in chosen]
 
 
@@ -209,18 +216,18 @@ def _annotated(videos: Sequence[Video]) -> Iterator[str]:
     return _table(["Annotated video", "Split", "Minutes", "Labelled"], rows)
 
 
-def _phases(videos: Sequence[Video], taught: Sequence[Video], phases: Sequence[str]) -> list[str]:
+def _phases(videos: Sequence[Video], taught: Sequence[Video], params: Params) -> list[str]:
     if not any(video.timeline for video in videos):
         return []
     held_out = [video for video in videos if video.split != "train"]
     rows, notes = [], []
-    for phase in phases:
+    for phase in params.phases:
         row = [phase]
         for group in (taught, held_out):
             seconds = _examples(group, phase)
             row += [str(len(seconds)), f"{sum(seconds) / 60:.1f}"]
         rows.append(row)
-        if not _examples(taught, phase):
+        if not _examples(taught, phase) and not params.start_from:
             notes.append(f"{phase} has no training example, so it cannot be learned.")
     header = ["Phase", "Training videos", "Minutes", "Held-out videos", "Minutes"]
     return [*_table(header, rows), *notes]
@@ -236,7 +243,9 @@ def _examples(videos: Sequence[Video], phase: str) -> list[float]:
     return [each for each in seconds if each]
 
 
-def _plan(videos: Sequence[Video], taught: Sequence[Video]) -> Iterator[str]:
+def _plan(videos: Sequence[Video], taught: Sequence[Video], params: Params) -> Iterator[str]:
+    if params.start_from:
+        yield f"Training will start from the model in {params.start_from}."
     unlabelled = sum(video.timeline is None for video in videos)
     scored = sum(video.split == "test" and video.timeline is not None for video in videos)
     yield f"The teacher will learn from {len(taught)} of the videos, and label {unlabelled}."

@@ -29,15 +29,40 @@ def init(
     preset: Annotated[
         str | None, typer.Option(help="Start from these settings: paper is the published model.")
     ] = None,
+    bundle: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="BUNDLE", help="Start from another's model, in this folder."
+        ),
+    ] = None,
     upgrade: Annotated[
         bool, typer.Option("--upgrade", help="Refresh the pipeline, keeping data and settings.")
     ] = False,
 ) -> None:
     """Make a workspace, with git and DVC set up."""
-    from surgphase.admin.scaffold import create_workspace, preset_settings, upgrade_workspace
+    from surgphase.admin.scaffold import (
+        create_from_bundle,
+        create_workspace,
+        preset_settings,
+        upgrade_workspace,
+    )
+    from surgphase.inference.bundle import Bundle
 
     if upgrade and preset:
         raise UserError("--upgrade keeps your settings. Use --preset in a new folder instead.")
+    if bundle and (upgrade or preset):
+        raise UserError("--from makes a new workspace with the model's settings. Give it alone.")
+    if bundle:
+        create_from_bundle(folder, model := Bundle(bundle))
+        say(
+            f"Made the workspace {folder}, with a copy of this model in {workspace.BASE_MODEL}:",
+            *(f"  {title}: {fact}" for title, fact in model.card.facts().items()),
+            f"  Phases: {', '.join(model.phases)}",
+            "In that folder:",
+            f"  1. Put recordings in {workspace.VIDEOS}. Annotations are optional.",
+            "  2. Run `surgphase check`, then `dvc repro`.",
+        )
+        return
     if upgrade:
         for path in upgrade_workspace(folder):
             print(f"{path.with_suffix('')} had been edited. Your version is now {path}.")

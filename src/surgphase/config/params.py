@@ -11,6 +11,7 @@ from ruamel.yaml.error import YAMLError
 
 from surgphase.config.sections import (
     ARSTSettings,
+    CardSettings,
     ClusterSettings,
     EmbedSettings,
     IntakeSettings,
@@ -38,6 +39,8 @@ class Params(Section):
     seed: int = Field(ge=0, lt=2**32)
     device: Literal["auto", "cpu", "cuda"]
     checkpoint_seconds: float = Field(ge=0)
+    start_from: Path | None
+    card: CardSettings
     cluster: ClusterSettings
     video: VideoSettings
     labels: LabelSettings

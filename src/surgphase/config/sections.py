@@ -18,6 +18,12 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class CardSettings(Section):
+    procedure: str | None = Field(max_length=200)
+    source: str | None = Field(max_length=200)
+    licence: str | None = Field(max_length=200)
+
+
 class ClusterSettings(Section):
     address: str | None
     tls_ca_file: Path | None

@@ -10,6 +10,7 @@ VIDEOS = Path("data/videos")
 ANNOTATIONS = Path("data/labels")
 HISTORY = ANNOTATIONS / ".history"  # Earlier versions of the files that surgphase writes there
 LISTING = Path("data/videos.csv")
+BASE_MODEL = Path("data/model")  # Where `init --from` puts another's model
 
 OUTPUTS = Path("outputs")
 LABELS = OUTPUTS / "labels"

@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
+from safetensors import safe_open
 
+from surgphase.config.params import Params
 from surgphase.config.sections import VideoSettings
 from surgphase.core.files import atomic, write_text
 from surgphase.errors import UserError
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 INDEX = "bundle.json"
+CARD = "README.md"
+SEEN_AS = ("fps", "size", "crop_border")  # The video settings that a model is bound to
 
 Using = Literal["teacher", "student", "arst"]
 _OURS = r"^[a-z]+-[0-9a-f]{32}\.safetensors$"
@@ -37,12 +41,44 @@ class _Files(BaseModel):
     temporal: _FileName
 
 
+class Card(BaseModel):
+    """What a model is, for whoever receives it. It holds totals, and nothing of any one video."""
+
+    backbone: str
+    licence: str | None = None  # Of the backbone's weights
+    procedure: str | None = None
+    source: str | None = None  # Who trained it
+    annotated: tuple[int, float] | None = None  # Videos, and hours of people's labels
+    unannotated: tuple[int, float] | None = None  # The other training videos, and their hours
+    estimate: tuple[float, float, float] | None = None  # Accuracy there, low and high, in percent
+    base: "Card | None" = None  # Of the model that it started from
+
+    def facts(self) -> dict[str, str]:
+        def amount(total: tuple[int, float] | None) -> str | None:
+            return total and f"{total[0]} ({total[1]:.1f} hours)"
+
+        estimate = self.estimate and (
+            "{:.0f}%, likely between {:.0f}% and {:.0f}%. Expect less on another hospital's videos."
+        ).format(*self.estimate)
+        facts = {
+            "Procedure": self.procedure,
+            "Trained by": self.source,
+            "Annotated videos": amount(self.annotated),
+            "Other training videos": amount(self.unannotated),
+            "Estimated accuracy where it was trained": estimate or "not known",
+            "Backbone": self.backbone,
+            "Licence of the backbone's weights": self.licence,
+        }
+        return {title: " ".join((fact or "not stated").split()) for title, fact in facts.items()}
+
+
 class _Index(BaseModel):
     format: int
     phases: list[str]
     video: VideoSettings
     models: dict[Using, _Files]
     stride: float | None = Field(default=None, gt=0)  # Of the teacher's coarse pass, in seconds
+    card: Card | None = None
 
 
 def write_bundle(
@@ -51,6 +87,7 @@ def write_bundle(
     video: VideoSettings,
     models: Mapping[Using, tuple[Path, Path]],
     stride: float | None = None,
+    card: Card | None = None,
 ) -> None:
     """`models` gives the files of each model's CNN, with one top, and of its temporal model."""
 
@@ -65,12 +102,29 @@ def write_bundle(
         using: _Files(cnn=cnns[cnn], temporal=add(using, temporal))
         for using, (cnn, temporal) in models.items()
     }
-    index = _Index(format=FORMAT, phases=phases, video=video, models=files, stride=stride)
+    index = _Index(
+        format=FORMAT, phases=phases, video=video, models=files, stride=stride, card=card
+    )
+    if card:
+        write_text(folder / CARD, _card_text(card, phases))
     write_text(folder / INDEX, index.model_dump_json(indent=2) + "\n")
     needed = {name for each in files.values() for name in (each.cnn, each.temporal)}
     for path in folder.iterdir():
         if path.match(".*.partial") or (re.match(_OURS, path.name) and path.name not in needed):
             path.unlink()
+
+
+def _card_text(card: Card, phases: list[str]) -> str:
+    def listed(card: Card) -> str:
+        earlier = f"\n## The model that it started from\n\n{listed(card.base)}" if card.base else ""
+        return "".join(f"- {title}: {fact}\n" for title, fact in card.facts().items()) + earlier
+
+    return (
+        "# A surgphase model\n\n"
+        "For research; not a medical device. Label a video with `surgphase predict VIDEO --model\n"
+        "FOLDER --out DIR`, or an archive with `surgphase init DIR --from FOLDER`.\n\n"
+        f"- Phases: {', '.join(phases)}\n{listed(card)}"
+    )
 
 
 class Bundle:
@@ -80,13 +134,34 @@ class Bundle:
         self._folder = folder
         index = self._read_index()
         self.phases, self.video, self._files = index.phases, index.video, index.models
-        self._stride = index.stride
+        self._stride, self._card = index.stride, index.card
         self.models, self._format = list(index.models), index.format
-        for name in {name for each in self._files.values() for name in (each.cnn, each.temporal)}:
+        self._names = sorted(
+            {n for each in self._files.values() for n in (each.cnn, each.temporal)}
+        )
+        for name in self._names:
             if not (folder / name).is_file():
                 raise self._damaged(f"{name} is missing")
             if _checksum(folder / name) not in name:
                 raise self._damaged(f"{name} is not the file that was exported")
+
+    @property
+    def card(self) -> Card:
+        """Of a bundle that has none, only the backbone is known."""
+        if self._card:
+            return self._card
+        with safe_open(self._path(self.files("teacher").cnn), "numpy") as file:
+            return Card(backbone=json.loads(file.metadata()["arguments"])["name"])
+
+    @property
+    def identity(self) -> str:
+        return _checksum(self._path(INDEX))
+
+    def copy_to(self, folder: Path) -> None:
+        """Its own files and no others."""
+        for name in [*self._names, *[CARD] * (self._folder / CARD).is_file(), INDEX]:
+            with atomic(folder / name) as temporary:
+                shutil.copyfile(self._path(name), temporary)
 
     def cnn(self, using: Using) -> "CNN":
         from surgphase.models.backbone.cnn import CNN
@@ -148,6 +223,29 @@ class Bundle:
 
     def _damaged(self, cause: str) -> UserError:
         return UserError(f"the model in {self._folder} is damaged: {cause}. Copy it again.")
+
+
+def base_bundle(params: Params) -> Bundle | None:
+    """The model that a workspace starts from, if any. Raises UserError if the settings differ."""
+    if not params.start_from:
+        return None
+    try:
+        base = Bundle(params.start_from)
+        base.files("teacher")
+    except UserError as error:
+        raise UserError(f"start_from: {error}") from None
+    if base.phases != params.phases:
+        raise UserError(
+            f"phases: the model in {params.start_from} has {', '.join(base.phases)}. List these, "
+            "in this order, and give your own names in labels.aliases. Or set start_from to null."
+        )
+    for key in SEEN_AS:
+        if (theirs := getattr(base.video, key)) != getattr(params.video, key):
+            raise UserError(
+                f"video.{key}: the model in {params.start_from} needs {json.dumps(theirs)}. "
+                "Set that, or set start_from to null."
+            )
+    return base
 
 
 def _checksum(path: Path) -> str:

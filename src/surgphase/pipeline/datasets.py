@@ -10,14 +10,17 @@ import pyarrow.parquet as pq
 import torch
 
 from surgphase.archive.operations import Operation
+from surgphase.archive.snapshot import stride_of
 from surgphase.cache import store
 from surgphase.cache.features import embed, feature_paths, read_features
 from surgphase.cache.pictures import pictures
 from surgphase.config.params import Params
 from surgphase.core import workspace
+from surgphase.inference.bundle import base_bundle
 from surgphase.models.backbone.cnn import CNN
 from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
-from surgphase.pipeline.manifests import COMPLETED, MINISET
+from surgphase.models.teacher import Teacher
+from surgphase.pipeline.manifests import COMPLETED, DECODED, MINISET, STRIDE
 from surgphase.pipeline.timelines import manual_part, sample_labels
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.cnn import Footage, fine_tune, pool_snippets
@@ -81,11 +84,29 @@ def labelled_samples(examples: Sequence[Example]) -> int:
     return sum(int((each.labels >= 0).sum()) for each in examples)
 
 
-def spread(operations: Sequence[Operation], params: Params) -> list[bytes]:
-    """A few pictures from all over these videos."""
+def base_teacher(params: Params) -> Teacher | None:
+    """That of the model which the workspace starts from."""
+    teacher = base.temporal("teacher") if (base := base_bundle(params)) else None
+    assert teacher is None or isinstance(teacher, Teacher)
+    return teacher
+
+
+def _starting_cnn(train: Sequence[Operation], params: Params) -> CNN:
+    """Another's model's, or the backbone. It keeps 8 bits only if the pictures bear them."""
+    if base := base_bundle(params):
+        cnn = base.cnn("teacher").merged()
+        int8 = cnn.architecture.int8 and params.pretrain.int8
+        cnn = replace(cnn, architecture=replace(cnn.architecture, int8=int8))
+    else:
+        cnn = pretrained_cnn(params.pretrain, params.video.size)
+    stride = None
+    if base or not train:  # Then any of the archive's will do, as they have been sampled.
+        train = [each.operation for each in DECODED.read() if each.operation.split == "train"]
+        stride = STRIDE.read().seconds
+    videos = [pictures(v, params.video, stride_of(v, stride)) for v in train[:INT8_PICTURES]]
     places = [(k + 0.5) / INT8_PICTURES for k in range(INT8_PICTURES)]
-    videos = [pictures(each, params.video) for each in operations[:INT8_PICTURES]]
-    return [frames.jpeg(int(at * len(frames))) for at, frames in zip(places, cycle(videos))]
+    jpegs = [frames.jpeg(int(at * len(frames))) for at, frames in zip(places, cycle(videos))]
+    return checked_int8(cnn, jpegs)
 
 
 def tune_cnn(
@@ -100,7 +121,7 @@ def tune_cnn(
         frames = pictures(operation, params.video)
         return Footage(frames.jpeg, sample_labels(operation, len(frames), params))
 
-    cnn = checked_int8(pretrained_cnn(params.pretrain, params.video.size), spread(train, params))
+    cnn = _starting_cnn(train, params)
     if not train:
         return replace(cnn, tuned=[{}])
     return fine_tune(

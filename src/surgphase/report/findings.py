@@ -16,6 +16,7 @@ from surgphase.core import workspace
 from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import Problem
 from surgphase.evaluation.metrics import Scored
+from surgphase.inference.bundle import Card, base_bundle
 from surgphase.pipeline.journal import read_curves
 from surgphase.pipeline.manifests import (
     ALONE,
@@ -45,6 +46,7 @@ class Findings:
     columns: dict[str, dict[str, str]]  # The user's own, by video
     estimate: Estimate | None
     miniset: list[Operation]
+    base: Card | None  # Of the model that the workspace started from
     written: date
     full_run: bool  # If not, what follows the teacher is as an earlier run left it
     evaluated: Evaluated
@@ -65,6 +67,7 @@ def gather(params: Params, *, full_run: bool) -> Findings:
         COLUMNS.read(),
         ESTIMATE.read() if ESTIMATE.path.exists() else None,
         MINISET.read().train,
+        base.card if (base := base_bundle(params)) else None,
         date.today(),
         full_run,
         evaluated or Evaluated({}, [], {}, {}),

@@ -88,7 +88,7 @@ def _context(findings: Findings) -> dict[str, object]:
         "origins": Counter(map(origin, videos)),
         "seconds": sum(each.entry.operation.duration for each in videos),
         "unfamiliar": [each for each in videos if each.unfamiliar],
-        "untaught": [phase for phase in params.phases if phase not in taught],
+        "untaught": [phase for phase in params.phases if phase not in taught and not findings.base],
         "suggestions": {
             each.name: advice(by_name[each.name], each)
             for each in suggestions

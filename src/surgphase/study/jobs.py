@@ -55,7 +55,9 @@ class Tuning:
         return workspace.STUDY_JOBS / f"{digest(ingredients)}-cnn.safetensors"
 
     def run(self) -> None:
-        tune_cnn(self.train, self.val, self.params).write(self.path)
+        # A study asks what the annotations alone give.
+        alone = self.params.model_copy(update={"start_from": None})
+        tune_cnn(self.train, self.val, alone).write(self.path)
 
     def examples(self, operations: Sequence[Operation]) -> list[Example]:
         """The operations as this CNN sees them, labelled by their timelines."""

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from surgphase.errors import UserError
+from surgphase.models.backbone.cnn import CNN
 from surgphase.models.weights import State
 
 # What training puts on top of a backbone: classifiers, projections, and a masked autoencoder's end.
@@ -72,7 +74,7 @@ class _Note:
 def _unpickled(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
-            return load_file(path)
+            return CNN.read(path).merged().pretrained if _is_ours(path) else load_file(path)
         foreign = ["argparse.Namespace"]  # The format before torch 1.6 cannot be asked.
         if zipfile.is_zipfile(path):
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
@@ -86,6 +88,11 @@ def _unpickled(path: Path) -> object:
             f"it is damaged, or holds more than weights ({cause}). Download it again, or save "
             "only the network's `state_dict()`."
         ) from None
+
+
+def _is_ours(path: Path) -> bool:
+    with safe_open(path, "pt") as file:
+        return "arguments" in (file.metadata() or {})
 
 
 def _flattened(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:

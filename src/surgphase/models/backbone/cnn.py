@@ -82,6 +82,10 @@ class CNN:
         classifier = self.classifier if tops[0] == 0 else None
         return replace(self, tuned=[self.tuned[top] for top in tops], classifier=classifier)
 
+    def merged(self) -> Self:
+        """With its first top's weights as the pretrained ones, for others to start from."""
+        return replace(self, pretrained=self.pretrained | self.tuned[0], tuned=[{}])
+
     @cached_property
     def keys(self) -> list[str]:
         """For each top, a hash of the network and the weights that give its features."""
