@@ -57,6 +57,14 @@ def test_with_no_annotations_it_names_training_videos_to_start_with():
     assert "Annotate these first: synthetic01, synthetic02, synthetic04." in text
 
 
+def test_no_operation_alone_teaches_no_phase():
+    for number in (1, 2):
+        Path(f"data/labels/synthetic0{number}.csv").write_text("start,end,phase\n0,9,no operation")
+    status, text = check()
+    assert status == 1
+    assert "Annotate some phases" in text
+
+
 def test_a_miniset_that_the_data_cannot_fill_is_a_problem():
     Path("params.yaml").write_text("phases: [Open, Work, Close]\nsample: {size: 3}\n")
     status, text = check()

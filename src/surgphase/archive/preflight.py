@@ -36,6 +36,9 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
         taught = []
         # While an annotation cannot be read, advice to annotate more would mislead.
         stops = stops or [Problem("", str(error))]
+    if taught and not any(video.timeline and video.timeline.segments for video in taught):
+        text = "the training videos are marked only as `no operation`. Annotate some phases."
+        stops.append(Problem(workspace.ANNOTATIONS.as_posix(), text))
     used = [*taught, *(video for video in found.videos if video.split == "val")]
     stops += [*_between_samples(used, params.video.fps), *_unusable_settings(params)]
 
