@@ -1,6 +1,5 @@
 """Synthetic operations as real video files, for the demo, tests and benchmarks."""
 
-import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -99,7 +98,7 @@ def write_video(
 ) -> None:
     """An H.264 film of `timeline`, four wide to three high.
 
-    The camera shows the drapes during `withdrawals` and idle time. The first third of a lead-in
+    The camera shows the theatre during `withdrawals` and idle time. The first third of a lead-in
     is a test pattern.
     """
     width, height = height * 2 // 3 * 2, height // 2 * 2
@@ -116,7 +115,7 @@ def write_video(
             if time < timeline.segments[0].start / 3:
                 picture = scene.test_pattern()
             elif any(start <= time < end for start, end in outside):
-                picture = scene.drapes(time)
+                picture = scene.theatre(time)
             else:
                 picture = scene.picture(time, look, working=not resting, useless=fogged)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")))
@@ -208,20 +207,24 @@ class Scene:
                 _instrument(picture, tip, angle, HEADS[look % len(HEADS)])
         return ImageChops.multiply(picture, self.light)
 
-    def drapes(self, time: float) -> Image.Image:
-        """The camera outside the body: folds of blue cloth, and a gloved hand."""
+    def theatre(self, time: float) -> Image.Image:
+        """The camera outside the body: a tiled wall and a monitor, above the drapes."""
         width, height = self.size
-        tilt, shift, hand_x, hand_y, turn, _ = np.sin(self.speeds * time + self.phases).tolist()
+        tilt, shift, pan_x, pan_y, _, _ = np.sin(self.speeds * time + self.phases).tolist()
         rows, columns = np.mgrid[:height, :width] / height
-        across = columns + tilt * rows + 0.1 * np.sin(5 * rows) + shift
-        folds = 0.75 + 0.17 * np.sin(11 * across) + 0.08 * np.sin(27 * across)
-        picture = Image.fromarray((folds[..., None] * [70, 160, 200]).astype(np.uint8))
-        wrist = complex((0.6 + 0.25 * hand_x) * width, (0.85 + 0.1 * hand_y) * height)
-        draw = ImageDraw.Draw(picture)
-        for finger in range(5):
-            tip = wrist + cmath.rect(0.5 * height, 0.4 * turn + 0.3 * finger - 2.3)
-            draw.line([wrist.real, wrist.imag, tip.real, tip.imag], (235, 230, 205), height // 10)
-        return ImageChops.multiply(picture, self.light)
+        x = columns + 0.3 * (tilt * rows + pan_x)
+        y = rows - 0.3 * tilt * columns + 0.1 * pan_y
+        folds = 0.8 + 0.2 * np.sin(25 * (x + 0.1 * np.sin(5 * y) + shift))
+        layers = [
+            (np.minimum(x % 0.15, y % 0.15) < 0.02, [110, 120, 135]),  # Joints between tiles.
+            (np.maximum(abs(x - 0.6) - 0.1, abs(y - 0.3)) < 0.2, [20, 20, 25]),  # The monitor.
+            (np.maximum(abs(x - 0.6) - 0.1, abs(y - 0.3)) < 0.16, [60, 90, 220]),
+            (y > 0.7, folds[..., None] * [60, 150, 190]),
+        ]
+        picture = np.full((height, width, 3), [205.0, 220.0, 235.0])
+        for cover, colour in layers:
+            picture = np.where(cover[..., None], colour, picture)
+        return Image.fromarray(picture.astype(np.uint8))
 
     def test_pattern(self) -> Image.Image:
         bars = Image.fromarray(np.array([[ImageColor.getrgb(bar) for bar in BARS]], np.uint8))
