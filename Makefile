@@ -22,7 +22,12 @@ demo: install
 test: install
 	OMP_WAIT_POLICY=passive "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
-lint: install
+# Only the checks of the editor's front end need Node.
+node_modules/.package-lock.json: package-lock.json
+	npm ci --ignore-scripts
+
+lint: install node_modules/.package-lock.json
+	npm run --silent lint
 	"$(BIN)/ruff" check
 	"$(BIN)/ruff" format --check
 	"$(BIN)/mypy" --strict

@@ -3,6 +3,7 @@
 import typer
 
 from surgphase.cli.admin import check, confirm, demo, init, purge, recover
+from surgphase.cli.annotate import annotate
 from surgphase.cli.inference import live, predict
 from surgphase.cli.review import review
 from surgphase.cli.score import score
@@ -19,6 +20,7 @@ app = typer.Typer(
 app.command()(init)
 app.command()(check)
 app.command()(confirm)
+app.command()(annotate)
 app.command()(purge)
 app.command()(recover)
 app.command()(predict)

@@ -1,0 +1,1 @@
+"""`surgphase annotate`: a local server, and the page that it serves from `page_files/`."""

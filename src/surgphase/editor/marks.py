@@ -1,0 +1,100 @@
+"""What people have said of a video, and how an edit changes it. Only its review is written.
+
+An edit states what it expects to replace, stretch by stretch. So two people's edits to different
+stretches both stand, one that is sent twice counts once, and none replaces what its author has
+not seen.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import pairwise
+
+from surgphase.archive.operations import Video
+from surgphase.config.params import Params
+from surgphase.core.timeline import NO_OPERATION, Segment, Timeline, during, joined, pieces
+from surgphase.errors import UserError
+from surgphase.labels.formats.reviews import Signed
+from surgphase.review.storing import read_review, review_duration, review_lock, write_review
+
+
+@dataclass(frozen=True)
+class Change(Segment):
+    """Its `phase` is empty to take a mark away."""
+
+    was: str = ""  # The phase that its author saw a person give this stretch, if any
+
+
+class Conflict(Exception):
+    """Someone else has changed a stretch since the author of an edit saw it."""
+
+
+def annotation(video: Video, params: Params) -> Timeline:
+    """As the next run will read it. Raises UserError."""
+    adds, overrules = read_review(video, params)
+    layers = pieces(overrules.stated, adds.stated, _beneath(video))
+    return joined(
+        during(said[0], at) for at, (a, b, c) in layers if (said := a or _both(b, c) or c)
+    )
+
+
+def _both(added: list[Segment], beneath: list[Segment]) -> list[Segment]:
+    """Where a review only repeats the annotation, the annotation's own row counts."""
+    return beneath if _phase(added) == _phase(beneath) else added
+
+
+def shown(video: Video, segments: Sequence[Segment]) -> list[Segment]:
+    """Reviewed labels began as guesses, and a test video shows none."""
+    return [each for each in segments if video.split != "test" or each.source == "manual"]
+
+
+def check(segments: Sequence[Segment], video: Video, params: Params) -> None:
+    """Raises UserError unless they are in order, within the video, and name today's phases."""
+    edges = [0, *(time for s in segments for time in (s.start, s.end)), review_duration(video)]
+    if not all(a <= b for a, b in pairwise(edges)) or any(s.start == s.end for s in segments):
+        raise UserError(f"its times are out of order, or lie outside {video.name}.")
+    for each in segments:
+        if each.phase not in ("", NO_OPERATION, *params.phases):
+            raise UserError(f"{each.phase} is no longer among the phases.")
+        if each.source not in ("manual", "reviewed"):
+            raise UserError("a model's guess cannot be stored as a label.")
+
+
+def save(video: Video, params: Params, changes: Sequence[Change], who: str) -> None:
+    """All of the changes or none. Raises Conflict, UserError or OSError."""
+    check(changes, video, params)
+    when = datetime.now().astimezone().isoformat(timespec="seconds")
+    with review_lock():
+        before = read_review(video, params)
+        layers = _beneath(video), *(each.stated for each in before), changes
+        adds: list[Segment] = []
+        overrules: list[Segment] = []
+        for at, (beneath, add, overrule, change) in pieces(*layers):
+            now = _phase(shown(video, overrule or _both(add, beneath) or beneath))
+            if change and isinstance(new := change[0], Change) and new.phase != now:
+                if new.was != now:
+                    raise Conflict
+                needed = new.phase not in ("", _phase(shown(video, beneath)))
+                row: list[Segment] = [Signed(*at, new.phase, 1, new.source, who, when)] * needed
+                add, overrule = ([], row) if beneath else (row, [])
+            adds += [during(each, at) for each in add]
+            overrules += [during(each, at) for each in overrule]
+        if (after := (joined(adds), joined(overrules))) != before:
+            write_review(video, *after)
+
+
+def original(video: Video) -> list[Segment]:
+    """What shows again when a mark is taken away: the rows of the user's own files."""
+    return shown(video, _beneath(video))
+
+
+def _beneath(video: Video) -> list[Segment]:
+    rows = video.beneath.stated if video.beneath else []
+    return [
+        replace(row, end=review_duration(video)) if row.end >= video.facts.duration else row
+        for row in rows
+    ]
+
+
+def _phase(covering: Sequence[Segment]) -> str:
+    return covering[0].phase if covering else ""

@@ -1,0 +1,128 @@
+"""Every video with its progress, those that are most worth a surgeon's time first."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from surgphase.archive.minisets import annotate_first
+from surgphase.archive.operations import Video
+from surgphase.core.timeline import Segment, Stretch, Timeline, joined
+from surgphase.editor.catalogue import Catalogue, Snapshot, last_estimate
+from surgphase.editor.marks import shown
+from surgphase.errors import Problem, UserError
+from surgphase.pipeline.manifests import Estimate
+from surgphase.review.copies import with_margin
+from surgphase.review.ranking import NEGLIGIBLE, rank
+
+FIRST = "Its length is typical of a whole operation here, so it suits the first model."
+TEST = "It is a test video: the scores need its annotation, and no model learns from it."
+DONE = "A person has labelled all of it."
+
+Standing = Literal["proposed", "open", "done"]
+
+
+@dataclass(frozen=True)
+class Row:
+    key: str
+    name: str
+    duration: float
+    split: str
+    standing: Standing
+    reason: str
+    progress: float  # The share that a person has labelled
+    segments: list[tuple[float, float, str, bool]]  # Start, end, phase, and whether a person's
+    hidden: list[Stretch]
+
+
+@dataclass(frozen=True)
+class Worklist:
+    phases: list[str]
+    rows: list[Row]
+    trained: bool
+    estimate: Estimate | None
+    edited: int  # Videos whose annotation the last run has not seen
+    blocking: list[Problem]
+    set_aside: list[Problem]
+
+
+def hidden(snapshot: Snapshot, video: Video) -> list[Stretch]:
+    """What is blurred until it is asked for."""
+    run = snapshot.runs.get(video.name)
+    return with_margin(run.outside, snapshot.params.video.fps) if run else []
+
+
+def worklist(catalogue: Catalogue) -> Worklist:
+    snapshot = catalogue.snapshot()
+    blocking, videos = list(snapshot.inventory.blocking), {}
+    for key, video in snapshot.videos.items():
+        try:
+            videos[key] = catalogue.as_annotated(snapshot, video)
+        except UserError as error:
+            videos[key] = video
+            blocking += [] if blocking else [Problem(video.name, str(error))]
+    proposed = _proposed(snapshot, list(videos.values()))
+    rows = [_row(snapshot, key, video, proposed) for key, video in videos.items()]
+    places = {name: place for place, name in enumerate(proposed)}
+    rows.sort(key=lambda r: (r.standing == "done", places.get(r.name, len(places)), -r.progress))
+    return Worklist(
+        snapshot.params.phases,
+        rows,
+        bool(snapshot.runs),
+        last_estimate(),
+        sum(_is_edited(snapshot, video) for video in videos.values()),
+        blocking,
+        snapshot.inventory.problems,
+    )
+
+
+def _proposed(snapshot: Snapshot, videos: list[Video]) -> dict[str, str]:
+    """The reason for each, by name and in order."""
+    if snapshot.no_guesses:
+        pool = {each.name: each.facts.duration for each in videos if each.split == "train"}
+        begun = {each.name for each in videos if each.timeline}
+        first = sorted(annotate_first(pool, snapshot.params.seed), key=lambda n: n not in begun)
+        tests = [each.name for each in videos if each.split == "test"]
+        return dict.fromkeys(first, FIRST) | dict.fromkeys(tests, TEST)
+    labelled = []
+    for video in videos:
+        if run := snapshot.runs.get(video.name):
+            operation = replace(run.entry.operation, split=video.split, timeline=video.timeline)
+            timeline = (video.timeline or Timeline()).over(_guesses(snapshot, video))
+            entry = replace(run.entry, operation=operation)
+            labelled.append(replace(run, entry=entry, timeline=timeline))
+    return {each.name: each.reason for each in rank(labelled)}
+
+
+def _guesses(snapshot: Snapshot, video: Video) -> Timeline:
+    segments = snapshot.runs[video.name].timeline.segments
+    return Timeline(tuple(each for each in segments if each.source == "teacher"))
+
+
+def _row(snapshot: Snapshot, key: str, video: Video, proposed: dict[str, str]) -> Row:
+    marks, duration = shown(video, (video.timeline or Timeline()).stated), video.facts.duration
+    said = sum(each.end - each.start for each in marks)
+    timeline, unguided = _plain(marks), snapshot.why_unguided(video)
+    if not unguided:
+        timeline = timeline.over(_guesses(snapshot, video))
+    standing: Standing = "proposed" if video.name in proposed else "open"
+    reason = proposed.get(video.name, unguided if snapshot.runs else "")
+    if marks and duration - said < NEGLIGIBLE:
+        standing, reason = "done", DONE
+    segments = [
+        (round(s.start, 1), round(s.end, 1), s.phase, s.source != "teacher")
+        for s in timeline.stated
+    ]
+    about = key, video.name, duration, video.split
+    return Row(*about, standing, reason, min(said / duration, 1), segments, hidden(snapshot, video))
+
+
+def _is_edited(snapshot: Snapshot, video: Video) -> bool:
+    run = snapshot.runs.get(video.name)
+    timelines = video.timeline, run and run.entry.operation.timeline
+    now, then = (_plain(each.stated if each else []) for each in timelines)
+    return now != then
+
+
+def _plain(marks: list[Segment]) -> Timeline:
+    """With no signatures, and with times as coarse as the labels' files have them."""
+    rounded = (Segment(round(s.start, 2), round(s.end, 2), s.phase) for s in marks)
+    return joined(each for each in rounded if each.start < each.end)
