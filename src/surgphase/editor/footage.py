@@ -38,6 +38,9 @@ class Footage:
         self._lock = threading.Lock()
         self._copying: dict[str, BaseProcess] = {}  # By stamp, as is the next
         self._copies: dict[str, Path] = {}
+
+    def start(self) -> None:
+        """The decoders, so that the first picture does not wait for one."""
         for seeker in self._seekers.values():
             seeker.start()
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from surgphase.archive.operations import Operation
 from surgphase.cache.features import features_in, read_features
 from surgphase.config.params import Params
 from surgphase.core import workspace
-from surgphase.core.timeline import Segment, Timeline
+from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
 from surgphase.errors import UserError
 from surgphase.models.teacher import Teacher
 from surgphase.models.weights import read_model
@@ -18,27 +19,25 @@ from surgphase.pipeline.manifests import Doubt, Labelled
 from surgphase.pipeline.timelines import completed, sample_labels
 
 KEPT = 4  # Videos that stay ready. They go on working while a run replaces the model's files.
+FROZEN = (
+    "These are the last run's guesses. They will follow your marks once an update has finished."
+)
 
 
 @dataclass(frozen=True)
 class Guesses:
-    segments: list[Segment]  # Time that has neither these nor a mark has no operation.
+    segments: list[Segment]  # For the time that the marks leave open, with or without a phase
     doubts: list[Doubt]
+    remark: str = ""
 
 
 class Guide:
-    """The teacher, made ready for one video."""
+    """The teacher, made ready for one video. Raises UserError or OSError."""
 
     def __init__(self, run: Labelled, params: Params) -> None:
         self.run, self._params = run, params
-        try:
-            self._teacher = read_model(workspace.TEACHER, Teacher)
-            self._features = read_features(features_in(workspace.FEATURES, run.entry.name))
-        except (OSError, UserError):
-            raise UserError(
-                "the model cannot be read, as happens while the archive is updated. "
-                "Your marks are saved all the same."
-            ) from None
+        self._teacher = read_model(workspace.TEACHER, Teacher)
+        self._features = read_features(features_in(workspace.FEATURES, run.entry.name))
 
     def guess(self, marks: Timeline) -> Guesses:
         operation, params = replace(self.run.entry.operation, timeline=marks), self._params
@@ -46,10 +45,8 @@ class Guide:
         posterior = self._teacher.posterior(self._features, known)
         probe = self._teacher.probe
         timeline = completed((posterior.phases, posterior.confidence), operation, params, "teacher")
-        return Guesses(
-            [each for each in timeline.segments if each.source == "teacher"],
-            find_doubts(posterior, operation, probe.prior if probe else None, params),
-        )
+        doubts = find_doubts(posterior, operation, probe.prior if probe else None, params)
+        return Guesses(_guessed(timeline, operation), doubts)
 
 
 class Guides:
@@ -58,12 +55,20 @@ class Guides:
         self._ready: OrderedDict[str, Guide] = OrderedDict()
 
     def guess(self, run: Labelled, params: Params, marks: Timeline) -> Guesses:
-        """Raises UserError."""
         with self._lock:
             guide = self._ready.pop(run.entry.name, None)
-            if guide is None or guide.run is not run:
-                guide = Guide(run, params)
+            try:
+                guide = guide if guide and guide.run is run else Guide(run, params)
+            except (UserError, OSError):  # It is being trained, or is an earlier release's.
+                return Guesses(_guessed(run.timeline, run.entry.operation), run.doubts, FROZEN)
             self._ready[run.entry.name] = guide
             if len(self._ready) > KEPT:
                 self._ready.popitem(last=False)
             return guide.guess(marks)
+
+
+def _guessed(labels: Timeline, operation: Operation) -> list[Segment]:
+    """Where the teacher leaves a gap, it finds no operation."""
+    idle = Timeline.of([Segment(0, operation.duration, NO_OPERATION, 0, "teacher")])
+    whole = (operation.timeline or Timeline()).over(labels).over(idle)
+    return [each for each in whole.stated if each.source == "teacher"]

@@ -80,6 +80,7 @@ def create_app(catalogue: Catalogue, token: str) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        footage.start()
         yield
         footage.close()
         updater.close()

@@ -7,6 +7,7 @@
  * @typedef {Mark & {was: string, wasSource: string}} Change
  * @typedef {Span & {confidence: number}} Guess
  * @typedef {{start: number, end: number, chance: number, reason: string}} Doubt
+ * @typedef {{segments: Guess[], doubts: Doubt[], remark: string}} Guesses
  * @typedef {{accuracy: number, low: number, high: number}} Estimate
  * @typedef {{file: string, problem: string}} Problem
  * @typedef {"thumbnail" | "moving" | "resting"} Size
@@ -102,7 +103,7 @@ export const api = {
   /** @param {string} key @param {string} who @param {Change[]} changes @returns {Promise<Details>} */
   save: (key, who, changes) =>
     json("POST", `videos/${key}/edits`, { who, changes }, AbortSignal.timeout(SAVE_PATIENCE)),
-  /** @param {string} key @param {Mark[]} marks @returns {Promise<{segments: Guess[], doubts: Doubt[]}>} */
+  /** @param {string} key @param {Mark[]} marks @returns {Promise<Guesses>} */
   guess: (key, marks) => json("POST", `videos/${key}/guesses`, marks),
   /** @param {string} key */
   startCopy: (key) => json("POST", `videos/${key}/copy`),

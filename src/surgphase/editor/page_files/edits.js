@@ -79,7 +79,11 @@ export function piecesOf(marks, guesses, duration) {
   /** @type {(spans: Span[], person: boolean) => Piece[]} */
   const by = (spans, person) => spans.map((each) => ({ ...each, person }));
   const whole = { start: 0, end: duration, phase: "", person: false };
-  const pieces = within(over(by(marks, true), over(by(guesses ?? [], false), [whole])), whole);
+  // The model may have measured the video a rounding error shorter.
+  const guessed = (guesses ?? []).map((g) =>
+    duration - g.end < 0.002 ? { ...g, end: duration } : g,
+  );
+  const pieces = within(over(by(marks, true), over(by(guessed, false), [whole])), whole);
   if (guesses) return pieces;
   return pieces.map((each, i) =>
     each.person ? each : { ...each, phase: pieces[i - 1]?.phase ?? "" },

@@ -1,6 +1,6 @@
 // One open video: its marks, the model's guesses around them, and what can be undone.
 
-import { api, NO_OPERATION } from "./api.js";
+import { api } from "./api.js";
 import { applied, changesFor, inverse, over, piecesOf, runs, within } from "./edits.js";
 import { sentence } from "./page.js";
 
@@ -146,12 +146,8 @@ export class Session {
     try {
       while (this.stale) {
         const marks = this.marks;
-        const { segments, doubts } = await api.guess(this.key, marks);
-        // The model finds no operation wherever it has left a gap that no mark fills.
-        const idle = piecesOf(marks, segments, this.details.duration)
-          .filter((each) => !each.phase)
-          .map(({ start, end }) => ({ start, end, phase: NO_OPERATION, confidence: 0 }));
-        [this.#guesses, this.doubts, this.trouble] = [over(segments, idle), doubts, ""];
+        const { segments, doubts, remark } = await api.guess(this.key, marks);
+        [this.#guesses, this.doubts, this.trouble] = [segments, doubts, remark];
         [this.#guessedFor, this.#sawGuesses] = [outline(marks), true];
         this.onchange();
       }

@@ -7,7 +7,7 @@ import { byId, clamp } from "./page.js";
 import { paint } from "./player.js";
 
 /**
- * @import { Picture, Stretch } from "./api.js"
+ * @import { Doubt, Picture, Stretch } from "./api.js"
  * @import { Piece, Range } from "./edits.js"
  * @import { Player } from "./player.js"
  * @import { Session } from "./session.js"
@@ -17,13 +17,14 @@ import { paint } from "./player.js";
 const NARROWEST = 10; // Seconds in view
 const DRAG_PIXELS = 5; // A pointer that moves less has tapped.
 const TILE_HEIGHT = 54;
+const CHIEF_DOUBTS = 3;
 const PICTURES_KEPT = 400;
 const NAMED_PIXELS = 70; // From this width a piece shows its phase's name.
 
 /**
  * The report's ribbon, with guesses set apart from what a person said.
  * @param {Piece[]} pieces @param {string[]} phases @param {Range} range
- * @param {{doubts?: Range[], outside?: Stretch[], width?: number}} extras
+ * @param {{doubts?: Doubt[], outside?: Stretch[], width?: number}} extras
  */
 export function drawRibbon(pieces, phases, range, { doubts = [], outside = [], width = 0 } = {}) {
   const duration = range.end - range.start;
@@ -31,6 +32,7 @@ export function drawRibbon(pieces, phases, range, { doubts = [], outside = [], w
   const shifted = ({ start, end }) => [start - range.start, end - range.start];
   const labelled = within(pieces, range).filter((each) => each.phase);
   const shown = runs(labelled, (a, b) => a.person && b.person);
+  const inView = doubts.filter((each) => within([each], range).length);
   const made = ribbon({
     duration,
     segments: shown.map((each) => {
@@ -47,6 +49,10 @@ export function drawRibbon(pieces, phases, range, { doubts = [], outside = [], w
     const { start, end, phase, person } = shown[index];
     piece.classList.toggle("guess", !person);
     if ((width * (end - start)) / duration > NAMED_PIXELS) piece.append(element("bdi", "", phase));
+  });
+  // The doubts come in order, and the first few should stand out.
+  made.querySelectorAll(".doubt").forEach((bar, index) => {
+    bar.classList.toggle("lesser", doubts.indexOf(inView[index]) >= CHIEF_DOUBTS);
   });
   return made;
 }
