@@ -6,6 +6,19 @@ import pytest
 
 # No test may report its runs to a real server.
 os.environ.pop("PREFECT_API_URL", None)
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+# Playwright keeps an event loop running, which other tests must not find.
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture(scope="session")

@@ -1,21 +1,6 @@
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from surgphase.report.page import page
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-
-# Playwright keeps an event loop running, which other tests must not find.
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (chromium := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
