@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from surgphase.core.tables import csv_text
 from surgphase.core.timeline import NO_OPERATION, UNLABELLED, Timeline
+from surgphase.evaluation import Scored
 from surgphase.evaluation.confidence import accuracy_by_coverage, calibration_error, judge
 
 PHASE_SCORES = ["precision", "recall", "f1", "jaccard"]
@@ -172,17 +173,6 @@ def _levenshtein(first: Indices, second: Indices) -> int:
         row = np.append(done, np.minimum(row[1:] + 1, row[:-1] + (long != phase)))
         row = np.minimum.accumulate(row - steps) + steps
     return int(row[-1])
-
-
-@dataclass(frozen=True)
-class Scored:
-    """One model's scores, in percent. They name no video."""
-
-    summary: dict[str, float]
-    accuracies: list[float]  # By video, in the order of their names
-    by_phase: dict[str, dict[str, float]]
-    confusion: list[tuple[str, str, float]]  # The true phase, the predicted one, and seconds
-    coverage: list[tuple[float, float]]  # The most confident share of the time, and its accuracy
 
 
 @dataclass(frozen=True)

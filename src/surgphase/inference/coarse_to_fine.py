@@ -5,6 +5,7 @@ send anyone back to the pixels.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from surgphase.models.crf.layer import CRF
 from surgphase.video.sampling import Sample, next_sample
 
 SWITCH = 8.0  # The cost of a change of phase, in scores of unit size
-LIKELY = 0.15  # An interval is sampled finely if a change in it is at least this likely.
+LIKELY = 0.1  # An interval is sampled finely if a change in it is at least this likely.
 JUMP = 2.5  # And if the view leaps by this many times its usual squared distance from the median.
 
 
@@ -28,15 +29,18 @@ class Sampled(NamedTuple):
 
     @classmethod
     def of(cls, samples: Iterable[Sample], embedder: Embedder) -> "Sampled":
-        times = []
+        """A picture that stays on screen for several samples is embedded once."""
+        times: list[float] = []
+        shown: list[int] = []
 
         def jpegs() -> Iterator[bytes]:
-            for time, jpeg in samples:
-                times.append(time)
+            for number, (jpeg, run) in enumerate(groupby(samples, lambda each: each.jpeg)):
+                times.extend(each.time for each in run)
+                shown.extend([number] * (len(times) - len(shown)))
                 yield jpeg
 
         features = embedder(jpegs())
-        return cls(np.array(times), features)
+        return cls(np.array(times), [top[shown] for top in features])
 
 
 def fine_samples(coarse: Sampled, classifier: Tensor | None, fps: float) -> list[int]:

@@ -13,7 +13,7 @@ from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Stretch, Timeline
 from surgphase.core.workspace import TEACHER, WORK
 from surgphase.errors import Problem
-from surgphase.evaluation.metrics import Scored
+from surgphase.evaluation import Scored
 
 ALONE = "student_alone"  # The student as the mini-set's annotations alone would have taught it
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from scipy.special import stdtrit
 
-from surgphase.evaluation.metrics import Scored
+from surgphase.evaluation import Scored
 
 FEWEST = 3  # Two videos can agree by chance, and then show no noise at all.
 

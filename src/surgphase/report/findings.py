@@ -15,7 +15,7 @@ from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import Problem
-from surgphase.evaluation.metrics import Scored
+from surgphase.evaluation import Scored
 from surgphase.inference.bundle import Card, base_bundle
 from surgphase.pipeline.journal import read_curves
 from surgphase.pipeline.manifests import (

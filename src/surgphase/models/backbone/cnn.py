@@ -1,4 +1,7 @@
-"""A fine-tuned CNN as it is stored, and the one path from sampled pictures to features."""
+"""A fine-tuned CNN as it is stored, and the one path from sampled pictures to features.
+
+Only running one imports timm, which takes a second that a stage with cached features need not pay.
+"""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -14,14 +17,6 @@ from torch import Tensor, nn
 
 from surgphase.core.hashing import digest
 from surgphase.models.backbone.kernels import arithmetic
-from surgphase.models.backbone.network import (
-    PREFIX,
-    create_network,
-    cut,
-    make_integer,
-    timm_arguments,
-    unfuse_attention,
-)
 from surgphase.models.runtime import device, has_integers, parallel_map, pictures_at_once, precision
 from surgphase.models.weights import State, fitting, read_weights, write_weights
 from surgphase.video.preprocessing import pixels
@@ -40,6 +35,8 @@ class Architecture:
 
     def create(self, **loading: Any) -> nn.Module:
         """A new network on the CPU, with random weights unless `loading` tells timm otherwise."""
+        from surgphase.models.backbone.network import create_network, timm_arguments
+
         return create_network(self.name, self.size, **timm_arguments(self.arguments), **loading)
 
     @property
@@ -53,6 +50,8 @@ class Architecture:
 
     def for_inference(self, half: nn.Module) -> nn.Module:
         """Convert a trunk or a top, in place."""
+        from surgphase.models.backbone.network import make_integer
+
         if self._integer:
             make_integer(half, precision())
             return half
@@ -94,6 +93,8 @@ class CNN:
 
     def halves(self) -> tuple[nn.Module, nn.Module]:
         """A new trunk and a new top, with the pretrained weights."""
+        from surgphase.models.backbone.network import cut, unfuse_attention
+
         with fitting(f"the CNN {self.architecture.name}"):
             network = self.architecture.create()
             network.load_state_dict(self.pretrained)
@@ -127,6 +128,8 @@ class Embedder:
     """Gives float32 features [pictures, features] for each of a CNN's tops."""
 
     def __init__(self, cnn: CNN) -> None:
+        from surgphase.models.backbone.network import PREFIX
+
         self._architecture, self.classifier = cnn.architecture, cnn.classifier
         self._trunk, original = cnn.halves()
         self._tops = [copy.deepcopy(original) for _ in cnn.tuned]

@@ -6,16 +6,18 @@ the bits of floats as integers, since only that kind of search becomes vector in
 """
 
 from functools import cache
-from typing import TypeGuard
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy import float32, int16, int32, uint32
 from numpy.typing import NDArray
-from timm.layers.attention import Attention
 from torch import Tensor, nn
 
 from surgphase.models.runtime import compiled, device, has_integers, precision
+
+if TYPE_CHECKING:
+    from timm.layers.attention import Attention
 
 Floats = NDArray[float32]
 
@@ -31,16 +33,11 @@ class LeanAttention(nn.Module):
     Its two products are taken in `dtype`. With `queries`, it answers only that many first tokens.
     """
 
-    def __init__(self, attention: Attention, dtype: torch.dtype, queries: int | None) -> None:
+    def __init__(self, attention: "Attention", dtype: torch.dtype, queries: int | None) -> None:
         super().__init__()
         self.qkv, self.proj = attention.qkv, attention.proj
         self._heads, self._scale = attention.num_heads, attention.scale
         self._dtype, self._queries = dtype, queries
-
-    @staticmethod
-    def can_replace(attention: nn.Module) -> TypeGuard[Attention]:
-        working = [m for m in attention.children() if not isinstance(m, nn.Identity | nn.Dropout)]
-        return type(attention) is Attention and working == [attention.qkv, attention.proj]
 
     def forward(self, x: Tensor, **_: object) -> Tensor:
         """[batch, tokens, width]."""

@@ -7,10 +7,11 @@ evaluation mode: batches from a few videos would spoil BatchNorm's statistics.
 import inspect
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import timm
 import torch
+from timm.layers.attention import Attention
 from timm.layers.mlp import Mlp
 from timm.models import group_parameters
 from timm.models.vision_transformer import Block, VisionTransformer
@@ -53,12 +54,17 @@ def unfuse_attention(network: nn.Module, dtype: torch.dtype) -> None:
     """On a CPU, plain matrix products beat torch's fused attention at these lengths."""
     if type(network) is VisionTransformer:
         for block in network.blocks:
-            if type(block) is Block and LeanAttention.can_replace(block.attn):
+            if type(block) is Block and _is_plain(block.attn):
                 queries = 1 if block is _last_block(network) else None
                 block.attn = LeanAttention(block.attn, dtype, queries)
     for module in network.modules():
         if hasattr(module, "fused_attn"):
             module.__dict__["fused_attn"] = False
+
+
+def _is_plain(attention: nn.Module) -> TypeGuard[Attention]:
+    working = [m for m in attention.children() if not isinstance(m, nn.Identity | nn.Dropout)]
+    return type(attention) is Attention and working == [attention.qkv, attention.proj]
 
 
 def make_integer(network: nn.Module, dtype: torch.dtype) -> None:

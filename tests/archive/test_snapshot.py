@@ -1,0 +1,77 @@
+from dataclasses import replace
+
+import pytest
+
+from surgphase.archive.operations import Operation
+from surgphase.archive.snapshot import SNAPSHOT, Snapshot, choose_stride, next_snapshot
+from surgphase.config.params import make_params
+from surgphase.core.timeline import Segment, Timeline
+
+PARAMS = make_params(phases=["A", "B"])
+
+
+def video(name, change=400, end=1000, split="train", source="manual"):
+    segments = Segment(0, change, "A", source=source), Segment(change, end, "B", source=source)
+    return Operation(name, 1000, split, Timeline(segments))
+
+
+FOUR = [video(name) for name in "abcd"]
+VAL = video("v", split="val")
+
+
+@pytest.fixture(autouse=True)
+def tuned_on_four(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    snapshot, reason = next_snapshot([*FOUR, VAL], PARAMS)
+    assert (snapshot.train, snapshot.val) == (FOUR, [VAL]) and reason
+    SNAPSHOT.write(snapshot)
+
+
+@pytest.mark.parametrize(
+    "miniset",
+    [
+        [*FOUR, VAL],
+        [video("a", change=490), video("b", end=950), *FOUR[2:], VAL],
+        [*FOUR, VAL, *(video(name, source="reviewed") for name in "efgh")],
+        [*FOUR, VAL, video("e")],
+        [*FOUR, VAL, *(video(name, change=50, end=100) for name in "efgh")],
+    ],
+    ids=["the same", "small edits", "reviews", "a fifth video", "snippets"],
+)
+def test_it_stands_through_small_changes(miniset):
+    assert next_snapshot(miniset, PARAMS) == (SNAPSHOT.read(), "")
+
+
+@pytest.mark.parametrize(
+    ("miniset", "settings", "reason"),
+    [
+        ([*FOUR, VAL, video("e"), video("f")], {}, "grown"),
+        ([video("a", change=510), *FOUR[1:], VAL], {}, "annotation has changed"),
+        ([*FOUR[1:], VAL], {}, "has gone"),
+        (FOUR, {}, "has gone"),
+        ([video("a", split="val"), *FOUR[1:], VAL], {}, "another split"),
+        ([*FOUR, VAL, video("e")], {"pretrain": {"edition": 2}}, "settings"),
+    ],
+)
+def test_a_new_one_is_what_a_run_from_nothing_takes(miniset, settings, reason):
+    params = make_params(phases=PARAMS.phases, **settings)
+    snapshot, given = next_snapshot(miniset, params)
+    SNAPSHOT.path.unlink()
+    assert reason in given and snapshot == next_snapshot(miniset, params)[0]
+
+
+@pytest.mark.parametrize(
+    ("shortest", "settings", "stride"),
+    [
+        (400, {}, 10),
+        (20, {}, 6),
+        (8, {}, None),
+        (8, {"video": {"fps": 2}}, 2.5),
+        (400, {"video": {"fps": 0.25}}, None),
+        (400, {"embed": {"coarse_to_fine": False}}, None),
+    ],
+)
+def test_the_stride_follows_the_shortest_phase(shortest, settings, stride):
+    snapshot = Snapshot([video("a", 1), video("b", shortest), video("c", 500)], [], "")
+    assert choose_stride(snapshot, make_params(**settings)) == stride
+    assert choose_stride(replace(snapshot, train=[]), make_params(**settings)) is None
