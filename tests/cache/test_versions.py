@@ -13,6 +13,7 @@ from timed_videos import picture, recording, settings, write_video
 from surgphase.archive.operations import Operation
 from surgphase.cache import features, pictures
 from surgphase.config.params import make_params
+from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from surgphase.models import runtime
 from surgphase.models.backbone.cnn import CNN, Architecture, Embedder
 from surgphase.models.backbone.network import create_network
@@ -39,12 +40,13 @@ def bordered(number):
     return np.pad(picture(7 * number, 160, 96), [(8, 8), (24, 24), (0, 0)])
 
 
-def test_the_pictures_are_those_of_their_version():
-    times = np.cumsum([0, *[0.04, 0.3, 0.12] * 7]).tolist()
+@pytest.mark.parametrize(("name", "stride"), [("pictures", None), ("coarse", 1.5)])
+def test_the_pictures_are_those_of_their_version(name, stride):
+    times = np.cumsum([0, *[0.04, 0.3, 0.12] * (14 if stride else 7)]).tolist()
     video = write_video(Path("a.mkv"), times=times, draw=bordered, options={"qp": "0"})
-    frames = pictures.cached_frames("id", recording(video), settings(size=SIZE))
-    found = np.stack([pixels(jpeg) for jpeg in frames])
-    expected = known("pictures", pictures.VERSION, found)
+    frames = pictures.cached_frames("id", recording(video), settings(size=SIZE), stride=stride)
+    found = np.stack([pixels(jpeg) for _, jpeg in frames.samples()])
+    expected = known(name, pictures.VERSION, found)
     assert found.shape == expected.shape
     # Processors round differently when they scale.
     assert np.abs(found.astype(int) - expected).mean((1, 2, 3)).max() < 0.7
@@ -83,6 +85,35 @@ def test_the_features_are_those_of_their_version(name, monkeypatch):
     assert np.linalg.norm(fast - expected) < 5e-2 * np.linalg.norm(expected)
 
 
+def test_the_fine_pass_takes_the_samples_of_its_version():
+    random = np.random.RandomState(0)
+    classifier = random.normal(size=(3, 8))
+    seen = classifier[np.repeat([0, 1, 2, 1], 10)] + random.normal(0, 0.7, (40, 8))
+    seen[5] *= -1
+    coarse = Sampled(np.arange(40) * 3.5, [torch.tensor(seen).float()])
+    numbers = fine_samples(coarse, torch.tensor(classifier).float(), 1)
+    fine = Sampled(np.array(numbers, float), [torch.zeros(len(numbers), 8)])
+    found = filled([coarse, fine], 140, 1)[0][:, 0].numpy()
+    assert 0 < len(numbers) < 70
+    assert found.tolist() == known("fine", features.VERSION, found).tolist()
+
+
+def test_the_keys_are_those_of_their_versions():
+    """Another key costs as much as another version: a new field of a setting can cause one."""
+    path = pictures.frames_path("id", settings(size=SIZE))
+    cnn, operation = (
+        seeded_cnn("test_resnet.r160_in1k"),
+        Operation("id", 1, "train", None, path.name),
+    )
+    paths = [
+        path,
+        *features.feature_paths(cnn, operation),
+        *features.feature_paths(cnn, operation, 10),
+    ]
+    found = np.array([each.name.split("-")[0] for each in paths])
+    assert found.tolist() == known("keys", f"{pictures.VERSION}-{features.VERSION}", found).tolist()
+
+
 def test_a_workers_features_are_filed_under_its_own_precision(monkeypatch):
     cnn, video = seeded_cnn("test_resnet.r160_in1k"), settings(size=SIZE)
     pictures.cached_frames("id", recording(write_video(Path("a.mp4"))), video)
@@ -99,11 +130,11 @@ def test_a_workers_features_are_filed_under_its_own_precision(monkeypatch):
         def __exit__(self, *_):
             pass
 
-        def map(self, job, operations):
+        def map(self, job, operations, strides):
             with monkeypatch.context() as patch:
                 patch.setattr(Architecture, "arithmetic", "the worker's")
                 jobs.extend(operations)
-                return [job(each) for each in operations]
+                return list(map(job, operations, strides))
 
     monkeypatch.setattr(features, "executor", lambda _: Unlike())
     [filed] = features.embed(cnn, [operation], video, cluster)["id"]
