@@ -5,13 +5,14 @@ Folds read those of the CNN before fine-tuning, which owe nothing to the labels 
 
 from dataclasses import replace
 
+from surgphase.archive.snapshot import STRIDE
 from surgphase.cache import store
 from surgphase.cache.features import embed, feature_paths, link_features
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.errors import plain_errors
 from surgphase.models.backbone.cnn import CNN
-from surgphase.pipeline.manifests import DECODED, MINISET, STRIDE
+from surgphase.pipeline.manifests import DECODED, MINISET
 from surgphase.pipeline.timelines import scorable
 
 

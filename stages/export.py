@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from surgphase.archive.snapshot import STRIDE
 from surgphase.config.params import Params, read_params
 from surgphase.core import workspace
 from surgphase.core.files import scratch
 from surgphase.errors import plain_errors
 from surgphase.inference.bundle import Card, Using, base_bundle, write_bundle
 from surgphase.models.backbone.cnn import CNN, Architecture
-from surgphase.pipeline.manifests import COMPLETED, ESTIMATE, MINISET, STRIDE
+from surgphase.pipeline.manifests import COMPLETED, ESTIMATE, MINISET
 
 
 def model_card(params: Params, backbone: Architecture) -> Card:

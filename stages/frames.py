@@ -4,13 +4,12 @@ from dataclasses import replace
 
 from surgphase.archive.minisets import labels_a_sample, require_labelled_sample
 from surgphase.archive.operations import FOUND, Entry, Operation
-from surgphase.archive.snapshot import SNAPSHOT, choose_stride
+from surgphase.archive.snapshot import SNAPSHOT, STRIDE, Stride, choose_stride
 from surgphase.cache.pictures import decode_all
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.progress import progress
 from surgphase.errors import Problem, UserError, plain_errors
-from surgphase.inference.bundle import base_bundle
 from surgphase.pipeline import manifests
 from surgphase.pipeline.publishing import report_problems
 from surgphase.pipeline.retries import last_decoded
@@ -20,8 +19,6 @@ from surgphase.pipeline.retries import last_decoded
 def main() -> None:
     params, found, chosen = read_params(), FOUND.read(), manifests.CHOSEN.read()
     stride = choose_stride(snapshot := SNAPSHOT.read(), params)
-    if params.embed.coarse_to_fine and (base := base_bundle(params)):
-        stride = base.stride("teacher")
     outcomes = decode_all(found, params.video, params.cluster, stride)
     results = list(progress(outcomes, "Sampling videos", len(found)))
     decoded = {each.operation.id: each for each in results if isinstance(each, Entry)}
@@ -59,7 +56,7 @@ def main() -> None:
     manifests.TUNING.write(
         replace(snapshot, train=as_they_were(snapshot.train), val=as_they_were(snapshot.val))
     )
-    manifests.STRIDE.write(manifests.Stride(stride))
+    STRIDE.write(Stride(stride))
     manifests.DECODED.write(list(decoded.values()))
     manifests.HELD_OUT.write([e for e in decoded.values() if e.operation.split != "train"])
 

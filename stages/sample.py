@@ -19,7 +19,7 @@ def main() -> None:
     train = teachers_videos(annotated.operations, annotated.annotate_first, params)
     val = [each for each in annotated.operations if each.split == "val"]
     CHOSEN.write(MiniSet(train, val, params.sample.folds))
-    snapshot, reason = next_snapshot([] if params.start_from else train + val, params)
+    snapshot, reason = next_snapshot(train + val, params)
     SNAPSHOT.write(snapshot)
     also = f", and from the model in {params.start_from}" if params.start_from else ""
     print(f"The teacher learns from {len(train)} videos{also}.")

@@ -8,26 +8,36 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from sabotage import contents, versions
+from sabotage import add_video, contents, versions
 from workspaces import change_settings, make_workspace
 
 import surgphase
+from surgphase.archive.inventory import inspect_data
 from surgphase.archive.operations import FOUND
+from surgphase.archive.preflight import preflight
+from surgphase.archive.snapshot import STRIDE
 from surgphase.cache import pictures
 from surgphase.cache.features import features_in, read_features
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.pipeline.datasets import student_examples
-from surgphase.pipeline.manifests import LABELLED, STRIDE, TUNING
+from surgphase.pipeline.manifests import LABELLED, TUNING
 from surgphase.video.recording import VideoError
 
 TO_LABELS = ["scan", "sample", "frames", "embed", "teacher", "pseudo_label"]
 REVIEW = "start,end,phase,source,overrules\n100,130,ClippingCutting,reviewed,no\n"
+KEEPS = "Keeps the CNN, and learns any changed labels from cached features."
 
 
 def stages(*names):
     for name in names:
         runpy.run_path(f"stages/{name}.py", run_name="__main__")
+
+
+def next_run():
+    lines, _ = preflight(inspect_data(read_params()), read_params())
+    first = lines.index("The next run:") + 1
+    return [line.strip() for line in lines[first : lines.index("", first)]]
 
 
 def features(name):
@@ -85,6 +95,7 @@ def test_corrections_reach_the_teacher_and_touch_no_pixels(here, monkeypatch):
     annotation = workspace.ANNOTATIONS / "synthetic01.csv"
     boundary = annotation.read_text().splitlines()[2].split(",")[1]
     annotation.write_text(annotation.read_text().replace(boundary, str(float(boundary) - 3)))
+    assert next_run() == [KEEPS, "Decodes no video."]
     monkeypatch.delattr(pictures, "sample_in_child")
 
     stages(*TO_LABELS, "student")
@@ -95,6 +106,16 @@ def test_corrections_reach_the_teacher_and_touch_no_pixels(here, monkeypatch):
     assert (
         "100,130,ClippingCutting,1,reviewed" in (workspace.LABELS / "synthetic05.csv").read_text()
     )
+
+
+def test_check_says_what_the_next_run_will_embed(here):
+    add_video(Path(), "new", 1)
+    keeps, embeds, _ = next_run()
+    assert keeps == KEEPS and embeds.startswith("Embeds 1 videos") and "coarse to fine" in embeds
+    (workspace.ANNOTATIONS / "synthetic04.csv").write_text("start,end,phase\n0,170,Preparation\n")
+    tunes, dense, *_ = next_run()
+    assert "Fine-tunes the CNN, since the annotated videos have grown" in tunes
+    assert dense.startswith("Embeds every sample of 4 videos")
 
 
 def test_folds_read_features_that_no_label_has_touched(here):

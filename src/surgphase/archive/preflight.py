@@ -3,22 +3,28 @@
 import json
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
+from pydantic import ValidationError
 from rich.cells import cell_len
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
 from surgphase.archive.minisets import annotate_first, require_labelled_sample, teachers_videos
-from surgphase.archive.operations import Operation, Video
+from surgphase.archive.operations import FOUND, Operation, Video
+from surgphase.archive.snapshot import SNAPSHOT, STRIDE, choose_stride, next_snapshot, stride_of
 from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
 from surgphase.core.timeline import Segment, Timeline, clock
 from surgphase.errors import Problem, UserError
 from surgphase.inference.bundle import base_bundle
+from surgphase.video.recording import VideoError
 
 PICTURE_BYTES = 15_000  # At size 224. A JPEG grows more slowly than its area.
 PICTURE_GROWTH = 1.5
@@ -42,7 +48,8 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
     used = [*taught, *(video for video in found.videos if video.split == "val")]
     stops += [*_between_samples(used, params.video.fps), *_unusable_settings(params)]
 
-    needed, free = disk_needed(found.videos, params), shutil.disk_usage(".").free
+    cost, stride = ([], None) if stops else _cost(found.videos, used, params)
+    needed, free = disk_needed(found.videos, params, stride), shutil.disk_usage(".").free
     if needed > free and needed > free + _size(workspace.WORK) + _size(Path(".dvc/cache")):
         text = "The disk is too small. Free some space, or lower video.fps in params.yaml."
         stops.append(Problem("", text))
@@ -53,6 +60,7 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
         _annotated(found.videos),
         _phases(found.videos, taught or pool, params),
         [] if stops else _plan(found.videos, taught, params),
+        _titled("The next run:", cost),
         [f"Disk: about {needed / 1e9:.1f} GB needed in all, {free / 1e9:.1f} GB free."],
         _titled(
             "Assumed, and worth a look (`--boundaries` lists the annotations as read):",
@@ -172,11 +180,58 @@ def _missing_settings() -> list[str]:
     return [key for key in dict.fromkeys(watched) if not stated(key, settings)]
 
 
-def disk_needed(videos: Sequence[Video], params: Params) -> float:
+def disk_needed(videos: Sequence[Video], params: Params, stride: float | None) -> float:
     """Bytes for the cached pictures, the features and the models. Videos are never copied."""
-    samples = sum(video.facts.duration for video in videos) * params.video.fps
+    coarse = [v.facts.duration for v in videos if stride_of(_operation(v), stride)]
+    seconds, fps = sum(video.facts.duration for video in videos), params.video.fps
+    skipped = sum(coarse) - sum(sorted(coarse, reverse=True)[: params.student.videos])
+    pictures = (seconds - skipped) * fps + sum(coarse) / (stride or 1)
     picture: float = PICTURE_BYTES * (params.video.size / 224) ** PICTURE_GROWTH
-    return samples * (picture + FEATURE_BYTES) + MODEL_BYTES
+    return pictures * picture + seconds * fps * FEATURE_BYTES + MODEL_BYTES
+
+
+def _cost(
+    videos: Sequence[Video], miniset: Sequence[Video], params: Params
+) -> tuple[list[str], float | None]:
+    """What the next run will do with pixels, which is nearly all of its time, and its stride."""
+    annotated = [_operation(video) for video in miniset]
+    earlier: dict[str, Operation] = {}
+    if SNAPSHOT.path.exists() and workspace.CNN.exists():
+        with suppress(FileNotFoundError, ValidationError, VideoError):
+            annotated = [replace(_operation(v), id=content_id(v.recording.parts)) for v in miniset]
+            earlier = {entry.name: entry.operation for entry in FOUND.read()}
+    snapshot, reason = next_snapshot(annotated, params)
+    reason = reason if earlier else "there is none yet"
+    stride = choose_stride(snapshot, params)
+    last = STRIDE.read().seconds if STRIDE.path.exists() else None
+
+    def is_embedded(video: Video) -> bool:
+        old, new = earlier.get(video.name), _operation(video)
+        return (
+            old is not None
+            and (old.duration, stride_of(old, last)) == (new.duration, stride_of(new, stride))
+            and (workspace.FEATURES / f"{video.name}.parquet").exists()
+        )
+
+    def amount(group: Sequence[Video]) -> str:
+        return f"{len(group)} videos, {sum(v.facts.duration for v in group) / 3600:.2f} hours"
+
+    due = [video for video in videos if reason or not is_embedded(video)]
+    coarse = [video for video in due if stride_of(_operation(video), stride)]
+    dense = [video for video in due if not stride_of(_operation(video), stride)]
+    lines = ["Keeps the CNN, and learns any changed labels from cached features."]
+    if reason:
+        does = "Takes over" if params.start_from else "Fine-tunes"
+        lines = [f"{does} the CNN, since {reason}."]
+    if dense:
+        lines.append(f"Embeds every sample of {amount(dense)}.")
+    if coarse:
+        bound = params.student.videos
+        lines += [
+            f"Embeds {amount(coarse)}, coarse to fine with a stride of {stride:g} s.",
+            f"Then, for the student, every sample of up to {len(coarse[:bound])} of those.",
+        ]
+    return [*lines, *([] if due else ["Decodes no video."])], stride
 
 
 def _teachers_videos(pool: Sequence[Video], params: Params) -> list[Video]:

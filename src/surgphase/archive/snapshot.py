@@ -19,6 +19,7 @@ from surgphase.core.hashing import digest
 from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Segment, Timeline, pieces
 from surgphase.core.workspace import WORK
+from surgphase.inference.bundle import base_bundle
 
 GROWTH = 0.3  # Of the annotated training videos, each counted by the share that is annotated
 EDITED = 0.1  # Of one video's annotated time
@@ -35,11 +36,18 @@ class Snapshot:
     settings: str  # A hash of those that would have the CNN fine-tuned again anyway
 
 
+@dataclass(frozen=True)
+class Stride:
+    seconds: float | None  # Of a coarse pass. None if every video gets every sample.
+
+
 SNAPSHOT = Manifest(WORK / "sample" / "snapshot.json", Snapshot)
+STRIDE = Manifest(WORK / "frames" / "stride.json", Stride)
 
 
 def next_snapshot(miniset: Sequence[Operation], params: Params) -> tuple[Snapshot, str]:
     """For these training and validation videos. With it, why it is a new one, if it is."""
+    miniset = [] if params.start_from else miniset  # Another's CNN is kept as it is.
     manual = [replace(each, timeline=_manual(each)) for each in miniset if _seconds(each)]
     video = params.video.model_dump_json(exclude={"stall_seconds", "folder_frame_rate"})
     chosen = params.sample.size, params.sample.repeat, params.seed, params.phases
@@ -86,6 +94,10 @@ def _seconds(operation: Operation) -> float:
 
 def choose_stride(snapshot: Snapshot, params: Params) -> float | None:
     """The seconds between the samples of a coarse pass, or None if one pass is to take them all."""
+    if not params.embed.coarse_to_fine:
+        return None
+    if base := base_bundle(params):
+        return base.stride("teacher")
     visits: dict[str, list[Segment]] = defaultdict(list)
     for operation in snapshot.train:
         for segment in _manual(operation).segments:
@@ -93,8 +105,7 @@ def choose_stride(snapshot: Snapshot, params: Params) -> float | None:
     lengths = (statistics.median(s.end - s.start for s in each) for each in visits.values())
     seconds = min(min(lengths, default=0) / SAMPLES_A_PHASE, LONGEST_STRIDE)
     samples = math.floor(seconds * params.video.fps)
-    worthwhile = params.embed.coarse_to_fine and samples >= FEWEST_SKIPPED
-    return samples / params.video.fps if worthwhile else None
+    return samples / params.video.fps if samples >= FEWEST_SKIPPED else None
 
 
 def stride_of(operation: Operation, stride: float | None) -> float | None:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import torch
 
 from surgphase.archive.operations import Operation
-from surgphase.archive.snapshot import stride_of
+from surgphase.archive.snapshot import STRIDE, stride_of
 from surgphase.cache import store
 from surgphase.cache.features import embed, feature_paths, read_features
 from surgphase.cache.pictures import pictures
@@ -18,12 +18,10 @@ from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.inference.bundle import base_bundle
 from surgphase.models.backbone.cnn import CNN
-from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
 from surgphase.models.teacher import Teacher
-from surgphase.pipeline.manifests import COMPLETED, DECODED, MINISET, STRIDE
+from surgphase.pipeline.manifests import COMPLETED, DECODED, MINISET
 from surgphase.pipeline.timelines import manual_part, sample_labels
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
-from surgphase.training.cnn import Footage, fine_tune, pool_snippets
 from surgphase.training.examples import Example
 from surgphase.video.recording import VideoError
 
@@ -93,6 +91,8 @@ def base_teacher(params: Params) -> Teacher | None:
 
 def _starting_cnn(train: Sequence[Operation], params: Params) -> CNN:
     """Another's model's, or the backbone. It keeps 8 bits only if the pictures bear them."""
+    from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
+
     if base := base_bundle(params):
         cnn = base.cnn("teacher").merged()
         int8 = cnn.architecture.int8 and params.pretrain.int8
@@ -116,6 +116,8 @@ def tune_cnn(
     journal: Journal = NO_JOURNAL,
 ) -> CNN:
     """A CNN whose top is taught by these timelines, or left as it is if there are none."""
+    # Here, since it brings timm and torchvision, which the stages after `embed` can do without.
+    from surgphase.training.cnn import Footage, fine_tune, pool_snippets
 
     def footage(operation: Operation) -> Footage:
         frames = pictures(operation, params.video)

@@ -32,11 +32,6 @@ class MiniSet:
     folds: int
 
 
-@dataclass(frozen=True)
-class Stride:
-    seconds: float | None  # Of a coarse pass. None if every video gets every sample.
-
-
 ANNOTATED = Manifest(WORK / "scan" / "annotated.json", Annotated)
 SCAN_PROBLEMS = Manifest(WORK / "scan" / "problems.json", list[Problem])
 COLUMNS = Manifest(WORK / "scan" / "columns.json", dict[str, dict[str, str]])  # By name and title
@@ -45,7 +40,6 @@ CHOSEN = Manifest(WORK / "sample" / "miniset.json", MiniSet)
 DECODED = Manifest(WORK / "frames" / "videos.json", list[Entry])
 MINISET = Manifest(WORK / "frames" / "miniset.json", MiniSet)
 TUNING = Manifest(WORK / "frames" / "tuning.json", Snapshot)  # As far as it can be decoded
-STRIDE = Manifest(WORK / "frames" / "stride.json", Stride)
 HELD_OUT = Manifest(WORK / "frames" / "held_out.json", list[Entry])
 UNDECODABLE = Manifest(WORK / "frames" / "problems.json", list[tuple[Entry, Problem]])
 UNFAMILIAR = Manifest(WORK / "labelled" / "problems.json", list[tuple[Entry, Problem]])
