@@ -8,7 +8,7 @@ from PIL import Image
 
 from surgphase.admin.synthetic import write_video
 from surgphase.archive import identity
-from surgphase.archive import inventory as survey_module
+from surgphase.archive import inventory as inventory_module
 from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import inspect_data
 from surgphase.config.params import make_params
@@ -32,7 +32,7 @@ def films(tmp_path_factory):
 
 @pytest.fixture
 def archive(films, tmp_path, monkeypatch):
-    """Lays out `data/` and surveys it. A video of 0 seconds is broken."""
+    """Lays out `data/` and inspects it. A video of 0 seconds is broken."""
     monkeypatch.chdir(tmp_path)
     VIDEOS.mkdir(parents=True)
     Path("data/labels").mkdir()
@@ -264,9 +264,11 @@ def test_a_row_may_name_a_file_that_the_search_refused(archive):
 
 
 def test_only_changes_are_probed_again_and_nothing_is_hashed(archive, monkeypatch):
-    probed, probe = [], survey_module.probe_in_child
+    probed, probe = [], inventory_module.probe_in_child
     monkeypatch.setattr(
-        survey_module, "probe_in_child", lambda r, *rest: probed.append(r.name) or probe(r, *rest)
+        inventory_module,
+        "probe_in_child",
+        lambda r, *rest: probed.append(r.name) or probe(r, *rest),
     )
     monkeypatch.setattr(identity, "_hash", lambda file: pytest.fail(f"{file} was hashed"))
     first = archive({"a": 2, "b": 3})
@@ -277,7 +279,7 @@ def test_only_changes_are_probed_again_and_nothing_is_hashed(archive, monkeypatc
     assert probed[2:] == ["b"]
     inspect_data(make_params(phases=PARAMS.phases, video={"folder_frame_rate": 5}))
     assert len(probed) == 5
-    monkeypatch.setattr(survey_module, "code_hash", lambda *modules: "another version")
+    monkeypatch.setattr(inventory_module, "code_hash", lambda *modules: "another version")
     inspect_data(PARAMS)
     assert len(probed) == 7
 

@@ -87,7 +87,7 @@ def test_the_pipeline_and_a_study_give_the_same_results_though_workers_are_lost(
     assert contents(root / "outputs") == contents(finished / "outputs")
     assert (root / "dvc.lock").read_text() == (finished / "dvc.lock").read_text()
 
-    # The study's own process would be killed if it stored a cell's result.
+    # The study's own process would be killed if it stored a job's result.
     study = ["surgphase", "study", "--sizes", "1", "--repeats", "1"]
     change_settings(root, pretrain={"steps": 2}, teacher={"steps": 2}, student={"steps": 2})
     local = shutil.copytree(root, root.with_name("local"))

@@ -10,7 +10,7 @@ from sabotage import add_video, environment
 from workspaces import ENVIRONMENT, repro
 
 from surgphase.archive import copies, identity, inventory
-from surgphase.archive import inventory as survey_module
+from surgphase.archive import inventory as inventory_module
 from surgphase.archive.inventory import take_inventory
 from surgphase.archive.operations import Entry, Operation
 from surgphase.cache import pictures, store
@@ -65,7 +65,7 @@ def test_a_video_that_crashes_or_hangs_the_probe_is_set_aside(videos, monkeypatc
     monkeypatch.setattr(child, "_idle", [])
     for name, value in environment(crash_on=r"a\.mp4", hang_on=r"b\.mp4").items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(survey_module, "READERS", 1)
+    monkeypatch.setattr(inventory_module, "READERS", 1)
     found, ids = take_inventory(make_params(video={"stall_seconds": 6}))
     child._stop_idle()
     assert list(ids) == ["c"]
@@ -77,7 +77,12 @@ def test_a_video_that_crashes_or_hangs_the_probe_is_set_aside(videos, monkeypatc
 
 @pytest.mark.parametrize(
     ("module", "step"),
-    [(survey_module, "_probe_all"), (copies, "size_of"), (copies, "_glance"), (identity, "_hash")],
+    [
+        (inventory_module, "_probe_all"),
+        (copies, "size_of"),
+        (copies, "_glance"),
+        (identity, "_hash"),
+    ],
 )
 def test_a_video_may_be_moved_at_any_step_of_the_scan(videos, monkeypatch, module, step):
     shutil.copy(videos["b"], "data/videos/b copy.mp4")

@@ -31,14 +31,14 @@ BRIEF = {"steps": 4, "learning_rate": 0.01}
 
 def study(root, sizes=(1,), repeats=2, bands=(0,), stop_after=None, order=list):
     """Cells travel through pickle, as they would to a worker."""
-    cells = []
+    jobs = []
 
     def map_cells(function, wave):
-        for cell in order(wave):
-            if len(cells) == stop_after:
+        for job in order(wave):
+            if len(jobs) == stop_after:
                 raise KeyboardInterrupt
-            cells.append(cell)
-            sent, argument = pickle.loads(pickle.dumps((function, cell)))
+            jobs.append(job)
+            sent, argument = pickle.loads(pickle.dumps((function, job)))
             yield sent(argument)
 
     with contextlib.chdir(root):
@@ -51,15 +51,15 @@ def study(root, sizes=(1,), repeats=2, bands=(0,), stop_after=None, order=list):
             for run in runs
         ]
         names = {e.operation.id: e.name for e in Dataset.found(read_params()).entries}
-    return SimpleNamespace(root=root, runs=runs, labels=labels, cells=cells, names=names)
+    return SimpleNamespace(root=root, runs=runs, labels=labels, jobs=jobs, names=names)
 
 
 def outputs(root):
     return {path.name: path.read_bytes() for path in (root / "outputs/study").iterdir()}
 
 
-def trained(cells):
-    return Counter(cell.name for cell in cells if isinstance(cell, Training))
+def trained(jobs):
+    return Counter(job.name for job in jobs if isinstance(job, Training))
 
 
 @pytest.fixture(scope="module")
@@ -124,10 +124,10 @@ def test_tables_agree_with_scikit_learn(first):
 
 
 def test_work_is_shared_and_the_pool_has_the_unannotated_video(first):
-    kinds = Counter(type(cell) for cell in first.cells)
+    kinds = Counter(type(job) for job in first.jobs)
     assert kinds[Tuning] == 3 * 2  # A teacher's and a student's for each draw
     assert kinds[Embedding] == 2 * 5  # All CNNs of a round share a pass over each video.
-    assert trained(first.cells)["arst"] == 3 * 5  # Seven variants, two of which only add CCI
+    assert trained(first.jobs)["arst"] == 3 * 5  # Seven variants, two of which only add CCI
     for run, labels in zip(first.runs, first.labels, strict=True):
         student = run.taught["cnn-lstm"].model
         pool = sorted(first.names[each.id] for each in student.cnn.train)
@@ -175,7 +175,7 @@ def test_an_interrupted_study_resumes_in_any_order_with_the_same_result(first, c
         study(copy, repeats=1, stop_after=10)  # Two CNNs, five videos and three models
 
     resumed = study(copy, order=reversed)
-    assert trained(resumed.cells).total() == trained(first.cells).total() - 3
+    assert trained(resumed.jobs).total() == trained(first.jobs).total() - 3
     assert resumed.labels == first.labels
     assert outputs(copy) == outputs(first.root)
 
@@ -185,9 +185,9 @@ def test_only_what_changed_is_run_again_and_edits_are_kept(first, copy):
     (copy / "data/videos/synthetic05.mp4").rename(copy / "data/videos/renamed.mp4")
     change_settings(copy, study={"cnn_crf": {"steps": 3}}, arst={"cci": 2})
     again = study(copy)
-    assert trained(again.cells) == {"cnn-crf": 3}
-    assert not any(isinstance(cell, Tuning) for cell in again.cells)
-    assert sum(isinstance(cell, Labelling) for cell in again.cells) == 3 * (1 + 2)
+    assert trained(again.jobs) == {"cnn-crf": 3}
+    assert not any(isinstance(job, Tuning) for job in again.jobs)
+    assert sum(isinstance(job, Labelling) for job in again.jobs) == 3 * (1 + 2)
     assert (copy / "outputs/edited/study/table2.csv").read_text() == "mine"
 
 

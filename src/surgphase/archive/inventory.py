@@ -235,7 +235,7 @@ class Record:
 
 
 def take_inventory(params: Params) -> tuple[Inventory, dict[str, str]]:
-    """The survey, and the content id of each of its videos by name."""
+    """The inventory, and the content id of each of its videos by name."""
     # Files may be moved or written to meanwhile. A second look costs little, and mostly settles it.
     with suppress(UserError):
         found, records, settled = _look(params)

@@ -99,15 +99,15 @@ class Timeline:
         idle = Timeline(self.idle).indices_at(times, [NO_OPERATION]) != UNLABELLED
         return np.where(idle, len(phases), self.indices_at(times, phases))
 
-    def over(self, guesses: "Timeline") -> "Timeline":
-        """These segments, with the time that they leave open filled from `guesses`."""
+    def over(self, predicted: "Timeline") -> "Timeline":
+        """These segments, with the time that they leave open filled from `predicted`."""
         edges = [-np.inf, *(t for s in self.stated for t in (s.start, s.end)), np.inf]
         filling = [
-            replace(guess, start=max(guess.start, start), end=min(guess.end, end))
+            replace(each, start=max(each.start, start), end=min(each.end, end))
             for start, end in zip(edges[::2], edges[1::2], strict=True)
             if start < end
-            for guess in guesses.stated
-            if guess.start < end and start < guess.end
+            for each in predicted.stated
+            if each.start < end and start < each.end
         ]
         return Timeline.of(sorted([*self.stated, *filling], key=lambda s: s.start))
 

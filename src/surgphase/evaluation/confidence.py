@@ -19,10 +19,10 @@ def judge(truth: Mapping[str, Timeline], predicted: Mapping[str, Timeline]) -> p
     """
     rows = []
     for name, timeline in truth.items():
-        guesses = predicted.get(name, Timeline()).segments
-        for (start, end), (true, guess) in pieces(timeline.stated, guesses):
-            if true and guess:
-                rows.append((guess[0].confidence, guess[0].phase == true[0].phase, end - start))
+        segments = predicted.get(name, Timeline()).segments
+        for (start, end), (true, pred) in pieces(timeline.stated, segments):
+            if true and pred:
+                rows.append((pred[0].confidence, pred[0].phase == true[0].phase, end - start))
             elif true and true[0].phase != NO_OPERATION:
                 rows.append((0.0, False, end - start))
     return pd.DataFrame(rows, columns=["confidence", "right", "seconds"])

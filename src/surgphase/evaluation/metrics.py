@@ -55,12 +55,12 @@ def score(
     confusion = np.zeros((none + 1, none + 1))
     hits, segments, unscored = np.zeros(len(OVERLAPS)), 0, 0.0
     for name in sorted(truth):
-        true, guess, seconds = _pieces(truth[name], predicted.get(name, Timeline()), phases)
+        true, pred, seconds = _pieces(truth[name], predicted.get(name, Timeline()), phases)
         labelled = true != UNLABELLED
-        unscored += seconds[~labelled & (guess != UNLABELLED)].sum()
-        true, guess, seconds = true[labelled], guess[labelled], seconds[labelled]
+        unscored += seconds[~labelled & (pred != UNLABELLED)].sum()
+        true, pred, seconds = true[labelled], pred[labelled], seconds[labelled]
         matrix = np.zeros_like(confusion)
-        np.add.at(matrix, (true, guess), seconds)  # UNLABELLED falls in the last column.
+        np.add.at(matrix, (true, pred), seconds)  # UNLABELLED falls in the last column.
         confusion += matrix
         actual, claimed = matrix[:none].sum(axis=1), matrix[:, :none].sum(axis=0)
         if not actual.any():
@@ -72,7 +72,7 @@ def score(
             [phase, actual[p], *by_phase[p]] for p, phase in enumerate(phases) if actual[p]
         ]
 
-        edit, found, count = _segment_scores(np.where(true < none, true, -1), guess, seconds)
+        edit, found, count = _segment_scores(np.where(true < none, true, -1), pred, seconds)
         hits += found
         segments += count
         videos.append(
@@ -115,10 +115,10 @@ def _pieces(
 ) -> tuple[Indices, Indices, Seconds]:
     """Cut time wherever either side changes: true state, predicted phase, length."""
     edges = np.unique([t for s in (*truth.stated, *predicted.segments) for t in (s.start, s.end)])
-    true, guess = truth.states_at(edges[:-1], phases), predicted.indices_at(edges[:-1], phases)
+    true, pred = truth.states_at(edges[:-1], phases), predicted.indices_at(edges[:-1], phases)
     seconds = np.diff(edges)
     kept = seconds > 1e-9  # Rounding must not make a segment.
-    return true[kept], guess[kept], seconds[kept]
+    return true[kept], pred[kept], seconds[kept]
 
 
 def _phase_scores(right: Seconds, actual: Seconds, claimed: Seconds) -> NDArray[np.float64]:
@@ -135,7 +135,7 @@ def _over_videos(rows: list[list[object]], phases: Sequence[str]) -> pd.DataFram
     return table.loc[[phase for phase in phases if phase in table.index]].reset_index()
 
 
-def _segment_scores(true: Indices, guess: Indices, seconds: Seconds) -> tuple[float, Indices, int]:
+def _segment_scores(true: Indices, pred: Indices, seconds: Seconds) -> tuple[float, Indices, int]:
     """The edit score, the hits at each of `OVERLAPS`, and the segments on both sides together.
 
     A predicted segment claims the true one of its phase with which it has the largest intersection
@@ -143,20 +143,20 @@ def _segment_scores(true: Indices, guess: Indices, seconds: Seconds) -> tuple[fl
     parts segments and is none itself.
     """
     true_run, true_order = _runs(true)
-    guess_run, guess_order = _runs(guess)
-    true_order, guess_order = true_order[true_order >= 0], guess_order[guess_order >= 0]
-    edit = 1 - _levenshtein(true_order, guess_order) / max(len(true_order), len(guess_order))
+    pred_run, pred_order = _runs(pred)
+    true_order, pred_order = true_order[true_order >= 0], pred_order[pred_order >= 0]
+    edit = 1 - _levenshtein(true_order, pred_order) / max(len(true_order), len(pred_order))
 
-    pairs, pair = np.unique(np.stack([true_run, guess_run]), axis=1, return_inverse=True)
-    shared = np.bincount(pair.ravel(), seconds * (true == guess) * (true >= 0))
-    lengths = np.bincount(true_run, seconds)[pairs[0]] + np.bincount(guess_run, seconds)[pairs[1]]
+    pairs, pair = np.unique(np.stack([true_run, pred_run]), axis=1, return_inverse=True)
+    shared = np.bincount(pair.ravel(), seconds * (true == pred) * (true >= 0))
+    lengths = np.bincount(true_run, seconds)[pairs[0]] + np.bincount(pred_run, seconds)[pairs[1]]
     overlaps = (shared / (lengths - shared)).round(9)
     claims: dict[int, tuple[float, int]] = {}
     for target, claimant, overlap in zip(*pairs.tolist(), overlaps.tolist(), strict=True):
         if overlap > claims.get(claimant, (0, 0))[0]:
             claims[claimant] = overlap, target
     hits = [len({t for o, t in claims.values() if o >= least}) for least in OVERLAPS.values()]
-    return 100 * edit, np.array(hits), len(true_order) + len(guess_order)
+    return 100 * edit, np.array(hits), len(true_order) + len(pred_order)
 
 
 def _runs(phases: Indices) -> tuple[Indices, Indices]:
