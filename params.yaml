@@ -54,7 +54,7 @@ pretrain:
   backbone: vit_small_patch14_dinov2.lvd142m  # Any timm model, or hf-hub:OWNER/NAME.
   weights: null  # A checkpoint for it, or hf-hub:OWNER/NAME/FILE; null downloads timm's once.
   prefix: null  # Which network to take from a checkpoint with several, such as encoder_q.
-  arguments: {}  # For timm.create_model, such as {global_pool: avg}.
+  arguments: {}  # For timm.create_model, such as {mlp_act: nn.ReLU}.
   mean: null  # Of red, green and blue in the checkpoint's training, from 0 to 1; null takes timm's.
   std: null  # Their standard deviations.
   int8: true  # On a CPU, run a vision transformer in 8-bit integers if its features bear it.
