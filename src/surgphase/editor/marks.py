@@ -12,10 +12,18 @@ from itertools import pairwise
 
 from surgphase.archive.operations import Video
 from surgphase.config.params import Params
+from surgphase.core.tables import FileError
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline, during, joined, pieces
 from surgphase.errors import UserError
+from surgphase.labels.draft import AnnotationError
 from surgphase.labels.formats.reviews import Signed
-from surgphase.review.storing import read_review, review_duration, review_lock, write_review
+from surgphase.review.storing import (
+    read_review,
+    review_duration,
+    review_file,
+    review_lock,
+    write_review,
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class Conflict(Exception):
 
 def annotation(video: Video, params: Params) -> Timeline:
     """As the next run will read it. Raises UserError."""
-    adds, overrules = read_review(video, params)
+    adds, overrules = _review(video, params)
     layers = pieces(overrules.stated, adds.stated, _beneath(video))
     return joined(
         during(said[0], at) for at, (a, b, c) in layers if (said := a or _both(b, c) or c)
@@ -65,7 +73,7 @@ def save(video: Video, params: Params, changes: Sequence[Change], who: str) -> N
     check(changes, video, params)
     when = datetime.now().astimezone().isoformat(timespec="seconds")
     with review_lock():
-        before = read_review(video, params)
+        before = _review(video, params)
         layers = _beneath(video), *(each.stated for each in before), changes
         adds: list[Segment] = []
         overrules: list[Segment] = []
@@ -86,6 +94,13 @@ def save(video: Video, params: Params, changes: Sequence[Change], who: str) -> N
 def original(video: Video) -> list[Segment]:
     """What shows again when a mark is taken away: the rows of the user's own files."""
     return shown(video, _beneath(video))
+
+
+def _review(video: Video, params: Params) -> tuple[Timeline, Timeline]:
+    try:
+        return read_review(video, params)
+    except AnnotationError as error:
+        raise FileError(review_file(video.name), str(error)) from None
 
 
 def _beneath(video: Video) -> list[Segment]:

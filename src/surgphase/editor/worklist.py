@@ -12,6 +12,7 @@ from surgphase.errors import Problem, UserError
 from surgphase.pipeline.manifests import Estimate
 from surgphase.review.copies import with_margin
 from surgphase.review.ranking import NEGLIGIBLE, rank
+from surgphase.review.storing import review_file
 
 FIRST = "Its length is typical of a whole operation here, so it suits the first model."
 TEST = "It is a test video: the scores need its annotation, and no model learns from it."
@@ -57,8 +58,9 @@ def worklist(catalogue: Catalogue) -> Worklist:
         try:
             videos[key] = catalogue.as_annotated(snapshot, video)
         except UserError as error:
-            videos[key] = video
-            blocking += [] if blocking else [Problem(video.name, str(error))]
+            videos[key], file = video, review_file(video.name).as_posix()
+            if all(each.file != file for each in blocking):
+                blocking.append(Problem(file, str(error).removeprefix(f"{file}: ")))
     proposed = _proposed(snapshot, list(videos.values()))
     rows = [_row(snapshot, key, video, proposed) for key, video in videos.items()]
     places = {name: place for place, name in enumerate(proposed)}
