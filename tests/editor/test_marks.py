@@ -53,7 +53,8 @@ def test_the_pipeline_reads_what_any_edits_leave():
         expected = [new.get(second, old) for second, old in enumerate(expected)]
         assert by_second(annotation(video, read_params())) == expected
         if step % 6 == 0:
-            assert by_second((video := op()).timeline) == expected
+            video = op()
+            assert by_second(video.timeline) == expected
     assert OWN.read_text() == text
 
 
