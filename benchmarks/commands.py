@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from timing import seconds, verdict
+from timing import seconds, within
 
 from surgphase.admin.scaffold import create_workspace
 from surgphase.admin.synthetic import write_archive
@@ -22,9 +22,7 @@ def command(root, word, limit):
         subprocess.run([SURGPHASE, word], cwd=root, check=True, capture_output=True)
 
     times = [seconds(run) for _ in range(7)]
-    time = max(times[0], statistics.median(times))
-    figure = f"surgphase {word}: {time:.2f} s, {limit / time:.1f}x within its limit"
-    return verdict(figure, time <= limit, f"{limit:g} s")
+    return within(f"surgphase {word}", max(times[0], statistics.median(times)), limit)
 
 
 if __name__ == "__main__":

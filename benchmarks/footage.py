@@ -1,12 +1,8 @@
-"""Recordings to time things on, made from the real footage of $SURGPHASE_REAL_DATA.
-
-`python benchmarks/footage.py HEIGHT...` makes the whole operation beforehand.
-"""
+"""Recordings to time things on, made from the real footage of $SURGPHASE_REAL_DATA."""
 
 import math
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 from surgphase.core.files import atomic
@@ -69,8 +65,3 @@ def _scale(height: int) -> str:
 def _write(path: Path, *arguments: object) -> None:
     with atomic(path) as partial:
         subprocess.run([*FFMPEG, *map(str, arguments), "-f", "mp4", partial], check=True)
-
-
-if __name__ == "__main__":
-    for each in sys.argv[1:]:
-        print(operation(int(each)))

@@ -28,7 +28,7 @@ from surgphase.training.cnn import Footage, fine_tune
 from surgphase.video.decode.reader import sample
 from surgphase.video.recording import Recording
 
-STEPS = 5 if DEVICE.type == "cpu" else 100
+STEPS = 8 if DEVICE.type == "cpu" else 100
 PARAMS = make_params(video={"fps": 2}, pretrain={"steps": STEPS})
 LIMITED = baselines.AVX2.items() <= os.environ.items()
 TARGET = 1 if LIMITED else 3
@@ -65,7 +65,7 @@ def bfloat16_rate():
 
 
 def fine_tuning(cnn, jpegs):
-    """Both train the same blocks, with the same augmentation."""
+    """Both train the same blocks, with the same augmentation, for as many steps."""
     settings, phases = PARAMS.pretrain, len(PARAMS.phases)
     labels = np.arange(len(jpegs)) * phases // len(jpegs)
     footage, tuned = Footage(jpegs.__getitem__, labels), set()

@@ -1,4 +1,4 @@
-"""From a recording to its labels: `surgphase predict` beside the usual scripts.
+"""From a recording to its labels, beside the usual scripts and beside dense sampling.
 
 Needs $SURGPHASE_REAL_DATA and ffmpeg. The baseline dumps a frame a second, and then a script
 embeds them and decodes the phases. Its script does the same work for every recording, so it is
@@ -6,84 +6,157 @@ timed once, and added to each dump. Both sides are timed as commands, start-up i
 """
 
 import argparse
-import os
+import shutil
+import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import perf_counter
 
 import baselines
+import numpy as np
 import torch
-from footage import FFMPEG, clips, footage
-from timing import measure, report, verdict
+from footage import FFMPEG, FILMED, FILMED_SECONDS, KEPT, clips, footage, operation
+from timing import command, report, verdict
 
 from surgphase.config.params import make_params
+from surgphase.core import workspace
 
 PARAMS = make_params()
-SURGPHASE = Path(sys.executable).with_name("surgphase")
-TARGETS = {480: 4, 1080: 3}
-GROUPS = {"long": 10, "short": 1}  # Seconds between keyframes
+TRAINED = KEPT / "trained"
+ANNOTATED, UNSEEN = ["video01", "video02", "video04"], ["video03", "video05", "video41"]
+TARGETS = {"480p": 20, "1080p": 12}
 MOST_MEMORY = 2000  # MB
 
 
 @torch.inference_mode()
 def baseline_script(frames, batch_size):
-    network = baselines.backbone(PARAMS)
+    network, start = baselines.backbone(PARAMS), perf_counter()
     features = baselines.features(network, sorted(frames.glob("*.jpg")), batch_size)
     teacher = baselines.Temporal(features.shape[1], len(PARAMS.phases), 64).eval()
     print(teacher.crf.decode(teacher(features))[0])
+    (frames / "seconds").write_text(str(perf_counter() - start))
 
 
-def best_batch_size(frames):
-    network, files = baselines.backbone(PARAMS), sorted(frames.glob("*.jpg"))
-    return baselines.best_batch_size(lambda size, n: baselines.features(network, files[:n], size))
+class Baseline:
+    """It reads a `share` of each recording. All of its time but the start-up is scaled up."""
+
+    def __init__(self, frames, minutes, share):
+        self._frames, self._minutes, self._share = frames, minutes, share
+        self.seconds, self._script = cache(self._seconds), cache(self._timed_script)
+        frames.mkdir()
+
+    def _seconds(self, video):
+        size, part = PARAMS.video.size, 60 * self._minutes * self._share
+        dump = "-t", part, "-i", video, "-vf", f"fps=1,scale={size}:{size}", "-q:v", 2, "%06d.jpg"
+        return command(self._frames, *FFMPEG, *dump)[0] / self._share + self._script()
+
+    def _timed_script(self):
+        network, files = baselines.backbone(PARAMS), sorted(self._frames.glob("*.jpg"))
+        best = baselines.best_batch_size(lambda b, n: baselines.features(network, files[:n], b))
+        script = sys.executable, Path(__file__).resolve(), "--baseline=.", f"--batch-size={best}"
+        whole, _ = command(self._frames, *script, HF_HUB_OFFLINE="1")  # It has the weights by now.
+        return whole + float((self._frames / "seconds").read_text()) * (1 / self._share - 1)
 
 
-def dump(video, frames):
-    frames.mkdir(exist_ok=True)
-    size = PARAMS.video.size
-    filters = f"fps=1,scale={size}:{size}"
-    return measure(*FFMPEG, "-i", video, "-vf", filters, "-q:v", 2, frames / "%06d.jpg")[0]
+def predict(out, *arguments):
+    model = TRAINED / workspace.MODEL
+    return command(out.parent, "surgphase", "predict", *arguments, "--model", model, "--out", out)
+
+
+def memory(minutes, megabytes):
+    figure = f"  memory for {minutes:g} minutes: {megabytes:.0f} MB"
+    return verdict(figure, megabytes < MOST_MEMORY, f"under {MOST_MEMORY} MB")
+
+
+def pipeline(root, video, count, baseline):
+    shutil.copytree(TRAINED, root, symlinks=True)
+    command(root, "dvc", "repro", "pseudo_label")
+    for number in range(count):  # Other bytes make another video, so they share nothing cached.
+        copy = "-i", video, "-c", "copy", "-metadata", f"title={number}", f"new{number}.mp4"
+        subprocess.run([*FFMPEG, *copy], cwd=root / workspace.VIDEOS, check=True)
+    time, _ = command(root, "dvc", "repro", "pseudo_label")
+    assert len(list((root / workspace.LABELS).glob("new*.csv"))) == count
+    work = f"{count} such recordings at 480p through `dvc repro pseudo_label`"
+    return report(work, count * baseline.seconds(video), time, 20)
+
+
+def accuracy(folder, video, minutes):
+    """On the blended recording, and on the operations that the model has not seen."""
+    import pandas as pd
+    from pipelines import DATA
+
+    def phases(path, seconds, scale=1):
+        rows, times = pd.read_csv(path), np.arange(seconds) + 0.5
+        row = np.minimum((scale * rows["end"]).searchsorted(times), len(rows) - 1)
+        return np.where(times >= scale * rows["start"].to_numpy()[row], rows["phase"][row], "")
+
+    def scores(true, given):
+        changes = [np.flatnonzero(each[1:] != each[:-1]) for each in (true, given)]
+        errors = np.abs(changes[0][:, None] - np.r_[0, changes[1], len(true)]).min(1)
+        return 100 * np.mean(true == given), errors
+
+    labels = DATA / "cholec6/labels"
+    truth = {video: phases(labels / f"{FILMED}.csv", 60 * minutes, 60 * minutes / FILMED_SECONDS)}
+    for name in UNSEEN:
+        seconds = pd.read_csv(labels / f"{name}.csv")["end"].max()
+        truth[DATA / "cholec6/videos" / f"{name}.mp4"] = phases(labels / f"{name}.csv", seconds)
+    results = []
+    for out, options in ((folder / "dense", ["--dense"]), (folder / "coarse", [])):
+        predict(out, *truth, *options)
+        given = (phases(out / f"{path.stem}.csv", len(true)) for path, true in truth.items())
+        right, errors = zip(*map(scores, truth.values(), given), strict=True)
+        print(f"  {out.name}: accuracy of each video {np.round(right, 1)}")
+        results.append((np.mean(right), np.median(np.concatenate(errors))))
+    (dense, dense_error), (coarse, error) = results
+    figures = (
+        f"accuracy, dense and coarse to fine: {dense:.1f} -> {coarse:.1f}",
+        f"median error of the boundaries: {dense_error:.1f} s -> {error:.1f} s",
+    )
+    return all(
+        [
+            verdict(figures[0], coarse >= dense - 1, "within 1 point"),
+            verdict(figures[1], error <= dense_error + 2, "within 2 s"),
+        ]
+    )
 
 
 def main(options):
-    from untrained import untrained_bundle
+    from pipelines import cholec6_workspace  # The baseline's script must not pay for its imports.
 
+    rows, minutes, met = options.rows, options.minutes, []
+    videos = {row: operation(int(row[:-1]), minutes) for row in TARGETS if row in {*rows, "480p"}}
+    cholec6_workspace(TRAINED, ANNOTATED)
+    command(TRAINED, "dvc", "repro", "export")
     with TemporaryDirectory() as scratch:
-        folder, met, script = Path(scratch), [], 0.0
-        model, frames = untrained_bundle(folder), folder / "frames"
-
-        def predict(video):
-            return measure(SURGPHASE, "predict", video, "--model", model, "--out", folder / "out")
-
-        def memory(minutes, megabytes):
-            figure = f"  memory for {minutes:g} minutes: {megabytes:.0f} MB"
-            return verdict(figure, megabytes < MOST_MEMORY, f"under {MOST_MEMORY} MB")
-
-        predict(footage(480, 1, 0.2))  # The first run after installing compiles numba's kernels.
-        for height, target in TARGETS.items():
-            for name, group in GROUPS.items():
-                video = footage(height, group, options.minutes)
-                dumping = dump(video, frames)
-                if not script:
-                    command = "--baseline", frames, "--batch-size", best_batch_size(frames)
-                    offline = os.environ | {"HF_HUB_OFFLINE": "1"}  # It has the weights by now.
-                    script, _ = measure(sys.executable, __file__, *command, env=offline)
-                    print(f"The baseline's script takes {script:.0f} s after its dump.")
-                time, megabytes = predict(video)
-                work = f"{options.minutes:g} minutes at {height}p, {name} groups of pictures"
-                met += [report(work, dumping + script, time, target)]
-                met += [memory(options.minutes, megabytes)]
-        if options.hours:
-            time, megabytes = predict(footage(480, 1, 60 * options.hours))
-            print(f"{options.hours:g} hours at 480p, short groups of pictures: {time:.0f} s")
-            met += [memory(60 * options.hours, megabytes)]
+        folder = Path(scratch)
+        predict(folder / "out", clips()[0])  # The first run after installing compiles kernels.
+        if options.prepare:
+            return True
+        baseline = Baseline(folder / "frames", minutes, options.share)
+        for row in filter(rows.__contains__, TARGETS):
+            time, megabytes = predict(folder / row, videos[row])
+            work = f"{minutes:g} minutes at {row} to labels"
+            met.append(report(work, baseline.seconds(videos[row]), time, TARGETS[row]))
+            met.append(memory(minutes, megabytes))
+        if "pipeline" in rows:
+            met.append(pipeline(folder / "workspace", videos["480p"], options.videos, baseline))
+        if "accuracy" in rows:
+            met.append(accuracy(folder, videos["480p"], minutes))
+        if "long" in rows:
+            met.append(memory(360, predict(folder / "long", footage(480, 1, 360))[1]))
     return all(met)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    rows = [*TARGETS, "pipeline", "accuracy", "long"]
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     parser.add_argument("--minutes", type=float, default=38)
-    parser.add_argument("--hours", type=float, default=6, help="of the long recording; 0 for none")
+    parser.add_argument("--videos", type=int, default=10, help="that arrive in the pipeline")
+    parser.add_argument("--share", type=float, default=1, help="that the baseline is timed on")
+    parser.add_argument("--prepare", action="store_true", help="make what is kept; time nothing")
     parser.add_argument("--baseline", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--batch-size", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -1,10 +1,13 @@
 """Time rival implementations side by side."""
 
+import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryFile
 
 import psutil
@@ -50,6 +53,18 @@ def measure(
             log.seek(0)
             raise SystemExit(log.read())
     return elapsed, peak / 1e6
+
+
+def command(folder: Path | str, *words: object, **variables: str) -> tuple[float, float]:
+    """`measure`, for one of this environment's programs, with the waiting that users get."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    others = {key: value for key, value in os.environ.items() if key != "OMP_WAIT_POLICY"}
+    return measure(*words, cwd=folder, env=others | {"PATH": path} | variables)
+
+
+def within(work: str, time: float, limit: float) -> bool:
+    figure = f"{work}: {_spell(time)}, {time / limit:.2f}x its limit"
+    return verdict(figure, time <= limit, f"{limit:g} s")
 
 
 def report(work: str, baseline: float, ours: float, target: float) -> bool:
