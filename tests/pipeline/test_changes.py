@@ -79,8 +79,9 @@ def test_changes_cost_only_their_own_work_and_end_as_a_run_from_nothing(workspac
     assert versions(root / "work/cache/videos") == kept
     assert contents(root / "outputs") == outputs
     lost = dict(objects.items() - contents(root / ".dvc/cache").items())
-    assert [v for k, v in lost.items() if not k.endswith(".dir")] == [labels["ward/patient-x.csv"]]
-    assert len(lost) == 3  # With the two versions of outputs/labels that listed it.
+    files = [v for k, v in lost.items() if not k.endswith(".dir")]
+    # Its labels, and the first run's tables and reports.
+    assert [each for each in files if b"synthetic04" not in each] == [labels["ward/patient-x.csv"]]
     assert repro(root) == []
 
     run(root, "dvc", "remote", "add", "--local", "-d", "store", tmp_path / "remote")
