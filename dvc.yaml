@@ -45,10 +45,10 @@ stages:
       - work/frames/stride.json
       - work/frames/videos.json
       - work/pretrain
+    params: [self_train.videos, self_train.hold]
     outs:
       - work/features/miniset: {cache: false, persist: true}
-      - work/features/training: {cache: false, persist: true}
-      - work/features/untuned: {cache: false, persist: true}
+      - work/features/pool: {cache: false, persist: true}
       - work/features/videos: {cache: false, persist: true}
 
   teacher:
@@ -57,6 +57,17 @@ stages:
     params: [phases, seed, teacher]
     outs: [work/teacher]
 
+  self_train:
+    cmd: sh flows/python.sh -m flows.stage stages/self_train.py
+    deps:
+      - work/code/self_train
+      - work/frames/miniset.json
+      - work/features/miniset
+      - work/features/pool
+      - work/teacher
+    params: [phases, self_train.rounds]
+    outs: [work/self_train]
+
   pseudo_label:
     cmd: sh flows/python.sh -m flows.stage stages/pseudo_label.py
     deps:
@@ -64,12 +75,13 @@ stages:
       - work/frames/miniset.json
       - work/frames/videos.json
       - work/features/videos
-      - work/teacher
+      - work/self_train
     params: [phases]
     outs:
       - work/pseudo_label: {cache: false}
       - work/labelled: {cache: false, persist: true}
       - work/results/labels: {persist: true}
+      - work/results/outside.csv: {persist: true}
       - work/results/unfamiliar.csv: {persist: true}
 
   cases:
@@ -118,8 +130,9 @@ stages:
       - work/frames/miniset.json
       - work/frames/stride.json
       - work/pretrain
-      - work/teacher
+      - work/self_train
       - work/pseudo_label
+      - work/labelled/estimate.json
       - work/student
       - work/student_cnn
       - work/refine
@@ -132,7 +145,8 @@ stages:
     deps:
       - work/code/evaluate
       - work/frames/held_out.json
-      - work/teacher
+      - work/self_train
+      - work/labelled/estimate.json
       - work/student
       - outputs/model
     outs:
@@ -152,6 +166,7 @@ stages:
       - work/frames/miniset.json
       - work/pretrain
       - work/teacher
+      - work/self_train
       - work/labelled
       - work/student
       - work/refine
@@ -159,7 +174,7 @@ stages:
       - work/scan/columns.json
       - work/results/cases.csv
       - outputs/problems.csv
-    params: [phases, seed, video, labels, sample, pretrain, teacher, student, arst]
+    params: [phases, seed, video, labels, sample, pretrain, teacher, self_train, student, arst]
     outs:
       - work/results/report.html: {persist: true}
 

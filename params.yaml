@@ -87,6 +87,11 @@ teacher:
   weight_decay: 0.0005  # Adam's L2 penalty.
   anneal: true  # Warm the learning rate up, then let it fall to zero.
 
+self_train:
+  rounds: 3  # How often the teacher labels the pool and learns from that; 0 for annotations alone.
+  videos: 40  # The most unannotated training videos in the pool.
+  hold: false  # Let no new video into the pool, so that none changes another's labels.
+
 student:
   model: cnn-lstm  # cnn-lstm runs live; cnn-bilstm-crf (self-learning) needs the whole video.
   videos: 20  # The unannotated videos that it and ARST learn from, in every sample; null for all.

@@ -24,7 +24,7 @@ from surgphase.config.params import make_params
 from surgphase.models.registry import create_model
 from surgphase.training.examples import Example, folds
 from surgphase.training.optimiser import Optimiser
-from surgphase.training.teacher import Videos, train_teacher
+from surgphase.training.teacher import learn_from_pool, train_teacher
 from surgphase.training.temporal import train_temporal
 
 PARAMS, PAPER = make_params(), make_params(**preset_settings("paper"))
@@ -61,9 +61,11 @@ def archive(folder, videos, annotated):
 def default_recipe(videos):
     """The teacher with its folds, its labels for the other videos, and the student."""
     annotated = [each for each in videos if each.manual]
-    views = [Videos(annotated, [])] * (1 + len(folds(annotated, PARAMS.sample.folds)))
+    pool = videos[len(annotated) :][: PARAMS.self_train.videos]
     with contextlib.redirect_stderr(io.StringIO()):
-        teacher, _ = train_teacher(views, PHASES, PARAMS.teacher, 0)
+        for kept in [*(kept for kept, _ in folds(annotated, PARAMS.sample.folds)), annotated]:
+            teacher = train_teacher(kept, [], PHASES, PARAMS.teacher, 0)
+            learn_from_pool(teacher, kept, pool, PARAMS.self_train.rounds)
         datasets = annotated + [
             each._replace(labels=torch.from_numpy(teacher.label(each.features()).phases))
             for each in videos[len(annotated) :]

@@ -12,7 +12,7 @@ from surgphase.models.registry import create_model
 from surgphase.models.weights import write_model
 from surgphase.training.arst import _untrained
 from surgphase.training.examples import Example
-from surgphase.training.teacher import Videos, train_teacher
+from surgphase.training.teacher import train_teacher
 
 
 def untrained_bundle(folder: Path) -> Path:
@@ -25,7 +25,7 @@ def untrained_bundle(folder: Path) -> Path:
     cnn.write(folder / "cnn")
     noise = Example(torch.randn(300 * phases, features).clone, torch.arange(300 * phases) // 300)
     models = {
-        "teacher": train_teacher([Videos([noise], [])], phases, params.teacher, 0)[0],
+        "teacher": train_teacher([noise], [], phases, params.teacher, 0),
         "student": create_model(
             student.model, features, phases, student.hidden, student.dropout, student.priors
         ),

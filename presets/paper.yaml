@@ -28,6 +28,8 @@ teacher:
   learning_rate: 0.0001
   weight_decay: 0.0005
   anneal: false
+self_train:
+  rounds: 0
 student:
   videos: null
   retrain_cnn: true

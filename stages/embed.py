@@ -4,6 +4,7 @@ Folds read those of the CNN before fine-tuning, which owe nothing to the labels 
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 from surgphase.archive.snapshot import STRIDE
 from surgphase.cache import store
@@ -12,8 +13,8 @@ from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.errors import plain_errors
 from surgphase.models.backbone.cnn import CNN
+from surgphase.pipeline.datasets import choose_pool
 from surgphase.pipeline.manifests import DECODED, MINISET
-from surgphase.pipeline.timelines import scorable
 
 
 @plain_errors()
@@ -26,16 +27,13 @@ def main() -> None:
     store.supersede("features", [path for each in kinds for path in each])
     paths = embed(cnn, [each.operation for each in entries], params.video, params.cluster, stride)
 
-    folds = min(miniset.folds, len(scorable(miniset)))
-    views = {
-        f"{view}/{each.id}": paths[each.id][-1 if view else 0]
-        for view in range(1 + folds if folds > 1 else 1)
-        for each in miniset.train + miniset.val
-    }
-    link_features(workspace.MINISET_FEATURES, views)
-    learnt_from = [e.operation.id for e in entries if e.operation.split != "test"]
-    link_features(workspace.TRAINING_FEATURES, {video: paths[video][0] for video in learnt_from})
-    link_features(workspace.UNTUNED_FEATURES, {video: paths[video][-1] for video in learnt_from})
+    def link(folder: Path, videos: list[str]) -> None:
+        views = (0, -1) if miniset.folds > 1 else (0,)
+        named = {f"{n}/{video}": paths[video][v] for n, v in enumerate(views) for video in videos}
+        link_features(folder, named)
+
+    link(workspace.MINISET_FEATURES, [each.id for each in miniset.train + miniset.val])
+    link(workspace.POOL_FEATURES, choose_pool(params))
     link_features(workspace.FEATURES, {e.name: paths[e.operation.id][0] for e in entries})
 
 

@@ -1,6 +1,7 @@
 """Run the exported models on the held-out videos, and score them on the test split."""
 
 import json
+from dataclasses import asdict
 
 from surgphase.cache.features import embed, read_features
 from surgphase.config.params import read_params
@@ -15,7 +16,7 @@ from surgphase.models.arst.stream import Refiner
 from surgphase.models.registry import create_model
 from surgphase.models.temporal import TemporalModel
 from surgphase.models.weights import read_model
-from surgphase.pipeline.manifests import ALONE, EVALUATED, HELD_OUT, Evaluated
+from surgphase.pipeline.manifests import ALONE, ESTIMATE, EVALUATED, HELD_OUT, Evaluated
 from surgphase.pipeline.publishing import publish
 from surgphase.pipeline.timelines import as_timeline, manual_part
 
@@ -70,8 +71,10 @@ def main() -> None:
     if not truth:
         metrics["note"] = NO_TEST
         print(NO_TEST)
-    if estimate := json.loads(workspace.CROSS_VALIDATION.read_bytes()):
-        metrics["cross_validation"] = estimate
+    if estimate := ESTIMATE.read():
+        metrics["estimate"] = asdict(estimate)
+    if folds := json.loads(workspace.CROSS_VALIDATION.read_bytes()):
+        metrics["cross_validation"] = folds
     write_text(workspace.METRICS, json.dumps(metrics, indent=2) + "\n")
     for name, result in results.items():
         accuracy, f1 = result.summary["accuracy"], result.summary["f1"]

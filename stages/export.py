@@ -16,7 +16,7 @@ def model_card(params: Params, backbone: Architecture) -> Card:
     annotated, base = MINISET.read().train, base_bundle(params)
     others = [each for each in COMPLETED.read() if each.id not in {v.id for v in annotated}]
     labelled = (s.end - s.start for v in annotated if v.timeline for s in v.timeline.segments)
-    estimate = ESTIMATE.read() if ESTIMATE.path.exists() else None
+    estimate = ESTIMATE.read()
     return Card(
         backbone=backbone.name,
         licence=params.card.licence or (base.card.licence if base else backbone.licence),
@@ -24,7 +24,7 @@ def model_card(params: Params, backbone: Architecture) -> Card:
         source=params.card.source,
         annotated=(len(annotated), round(sum(labelled) / 3600, 1)),
         unannotated=(len(others), round(sum(each.duration for each in others) / 3600, 1)),
-        estimate=estimate and (estimate.accuracy, estimate.low, estimate.high),
+        estimate=(estimate.accuracy, estimate.low, estimate.high) if estimate else None,
         base=base.card if base else None,
     )
 

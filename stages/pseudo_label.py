@@ -6,17 +6,36 @@ from surgphase.cache.features import features_in
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.progress import progress
+from surgphase.core.tables import csv_text
 from surgphase.core.timeline import timeline_csv
 from surgphase.errors import plain_errors
-from surgphase.pipeline.manifests import COMPLETED, DECODED, LABELLED, MINISET
+from surgphase.pipeline.estimate import changed_share, with_estimate
+from surgphase.pipeline.manifests import (
+    COMPLETED,
+    DECODED,
+    ESTIMATE,
+    LABELLED,
+    MINISET,
+    Estimate,
+    Labelled,
+)
 from surgphase.pipeline.pseudo_labels import Labeller
-from surgphase.pipeline.publishing import publish, report_unfamiliar
+from surgphase.pipeline.publishing import publish, publish_file, report_unfamiliar
+
+
+def announce(labelled: list[Labelled], estimate: Estimate | None) -> None:
+    videos, share = changed_share(LABELLED.read() if LABELLED.path.exists() else [], labelled)
+    if videos:
+        print(f"Earlier machine labels changed in {videos} videos: {share:.1%} of their time.")
+    if estimate:
+        bounds = f"{estimate.low:.0f} to {estimate.high:.0f}%"
+        print(f"The machine's labels are expected to be {estimate.accuracy:.0f}% right ({bounds}).")
 
 
 @plain_errors()
 def main() -> None:
     params = read_params()
-    teacher = Labeller(workspace.TEACHER, params)
+    teacher = Labeller(params)
     in_miniset = {each.id for each in MINISET.read().train}
 
     datasets, labelled = [], []
@@ -30,10 +49,19 @@ def main() -> None:
         else:
             datasets.append(replace(operation, timeline=video.timeline))
     COMPLETED.write(sorted(datasets, key=lambda each: each.id))
+    labelled, estimate = with_estimate(labelled)
+    announce(labelled, estimate)
     LABELLED.write(labelled)
+    ESTIMATE.write(estimate)
     texts = {f"{v.entry.name}.csv": timeline_csv(v.timeline, source=True) for v in labelled}
     publish(workspace.LABELS, texts)
     print(f"The labels of {len(texts)} videos are in {workspace.LABELS}.")
+    stretches = [
+        [video.entry.name, round(start, 3), round(end, 3)]
+        for video in sorted(labelled, key=lambda each: each.entry.name)
+        for start, end in video.outside
+    ]
+    publish_file(workspace.OUTSIDE, csv_text(["video", "start", "end"], stretches))
     unfamiliar = [(video.entry, video.unfamiliar) for video in labelled if video.unfamiliar]
     report_unfamiliar(unfamiliar)
     if unfamiliar:

@@ -25,7 +25,9 @@ def main() -> None:
             examples, validation, len(params.phases), params.arst, params.seed, journal
         )
         write_model(workspace.ARST, arst)
-    if short := [params.phases[each] for each in too_short(examples, params.arst.cci)]:
+    if short := [
+        params.phases[each] for each in too_short(examples, len(params.phases), params.arst.cci)
+    ]:
         print(
             f"ARST reports no phase that lasts {params.arst.cci / params.video.fps:g} s or less, "
             f"as these usually do: {', '.join(short)}. Lower arst.cci or raise video.fps."

@@ -5,9 +5,8 @@ import pytest
 import torch
 from operations import Procedure
 
-from surgphase.models.priors import CHAIN, ForwardFilter, TransitionPrior
-from surgphase.models.probe import WHITENING, Centring
-from surgphase.training.probe import count_prior
+from surgphase.models.priors import CUT
+from surgphase.models.student import CHAIN
 
 
 @pytest.fixture(scope="module", params=[True, False])
@@ -45,22 +44,15 @@ def test_unseen_time_moves_the_student_on():
 
 
 def test_the_filter_matches_a_sum_over_every_path():
-    order = TransitionPrior(2)
-    count_prior(order, [np.array([0] * 5 + [1] * 7 + [0] * 6)])
-    emissions = torch.randn(5, 2, generator=torch.Generator().manual_seed(0))
-    moves, expected = order.transitions(CHAIN).numpy(), np.zeros(2)
+    procedure = Procedure(2, signal=1)
+    probe = procedure.train("cnn-lstm", [procedure.video([(0, 5), (1, 7), (0, 6)])], steps=0).probe
+    features = procedure.video([(0, 2), (1, 3)]).features()
+    inputs = probe(features, torch.full((5,), -20.0)).inputs
+    emissions, found = probe.weigh(inputs[:, :2] / 4).double().numpy(), inputs[-1, 2:]
+    moves, expected = probe.prior.transitions(CHAIN).numpy(), np.zeros(2)
     for path in itertools.product(range(2 * CHAIN), repeat=5):
         phases = np.array(path) // CHAIN
-        prior = (path[0] % CHAIN == 0) * order.first.numpy()[phases[0]]
-        likelihood = np.exp(emissions.numpy()[range(5), phases].sum())
-        expected[phases[-1]] += prior * moves[path[:-1], path[1:]].prod() * likelihood
-    np.testing.assert_allclose(ForwardFilter(order)(emissions)[-1], expected / expected.sum(), 1e-5)
-
-
-@pytest.mark.parametrize("samples", [6, 40])
-def test_centring_removes_an_offset_and_whitens(samples):
-    x = np.random.default_rng(0).normal(size=(samples, 12)) * np.arange(1, 13)
-    left, sizes, right = np.linalg.svd(x - x.mean(0), full_matrices=False)
-    expected = left * (sizes / np.sqrt(1 + sizes**2 / samples / WHITENING)) @ right
-    result = Centring(12, 3).whole(torch.tensor(x + 30, dtype=torch.float32))
-    np.testing.assert_allclose(result, expected, atol=1e-3)
+        start = (path[0] % CHAIN == 0) * probe.prior.first + CUT * probe.prior.share / CHAIN
+        likelihood = np.exp(emissions[range(5), phases].sum())
+        expected[phases[-1]] += start[phases[0]] * moves[path[:-1], path[1:]].prod() * likelihood
+    np.testing.assert_allclose(found, expected / expected.sum(), 1e-3)

@@ -24,7 +24,7 @@ from surgphase.pipeline.datasets import student_examples
 from surgphase.pipeline.manifests import LABELLED, TUNING
 from surgphase.video.recording import VideoError
 
-TO_LABELS = ["scan", "sample", "frames", "embed", "teacher", "pseudo_label"]
+TO_LABELS = ["scan", "sample", "frames", "embed", "teacher", "self_train", "pseudo_label"]
 REVIEW = "start,end,phase,source,overrules\n100,130,ClippingCutting,reviewed,no\n"
 KEEPS = "Keeps the CNN, and learns any changed labels from cached features."
 
@@ -120,7 +120,7 @@ def test_check_says_what_the_next_run_will_embed(here):
 
 def test_folds_read_features_that_no_label_has_touched(here):
     def views():
-        return [contents(workspace.MINISET_FEATURES / view) for view in "012"]
+        return [contents(workspace.MINISET_FEATURES / view) for view in "01"]
 
     before = views()
     change_settings(Path(), seed=1)

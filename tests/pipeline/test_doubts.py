@@ -16,6 +16,11 @@ from surgphase.training.probe import count_prior
 TEACHER = "cnn-bilstm-crf"
 
 
+def posterior_of(phases, confidence, rivals, outlying):
+    belief = np.eye(6)[rivals]
+    return Posterior(phases, confidence, belief, phases < 0, outlying, np.empty((0, 4)))
+
+
 def doubts_of(posterior, fps=1.0, timeline=None, order=None):
     operation = Operation("id", (len(posterior.phases) - 0.5) / fps, "train", timeline)
     params = make_params(phases=list("ABCDE"), video={"fps": fps})
@@ -29,7 +34,7 @@ def test_stretches_can_be_watched_and_spare_the_annotation(seed, fps):
     confidence = 0.5 + 0.5 * np.sin(random.normal(size=samples).cumsum() / 10)
     phases = np.sort(random.integers(5, size=samples))
     known = Timeline((Segment(0, 100.1, "A"), Segment(900.3, 1500.7, "B", source="reviewed")))
-    doubts = doubts_of(Posterior(phases, confidence, (phases + 1) % 5, phases < 0), fps, known)
+    doubts = doubts_of(posterior_of(phases, confidence, (phases + 1) % 5, phases < 0), fps, known)
     assert len(doubts) == MOST
     assert all(a.chance >= b.chance for a, b in pairwise(doubts))
     spans = sorted((each.start, each.end) for each in (*doubts, *known.segments))
@@ -42,7 +47,7 @@ def test_stretches_can_be_watched_and_spare_the_annotation(seed, fps):
 
 
 def test_one_sample_gives_one_stretch_and_a_whole_annotation_none():
-    posterior = Posterior(np.array([0]), np.array([1.0]), np.array([1]), np.array([False]))
+    posterior = posterior_of(np.array([0]), np.array([1.0]), np.array([1]), np.array([False]))
     assert [(each.start, each.end) for each in doubts_of(posterior)] == [(0, 0.5)]
     assert doubts_of(posterior, timeline=Timeline((Segment(0, 0.5, "A"),))) == []
 
@@ -64,7 +69,7 @@ def test_reasons(visits, lengths, rival, outlying, reason):
     count_prior(order, [np.repeat(range(5), 100)])
     confidence = np.ones(len(phases))
     confidence[100:120] = 0.3
-    posterior = Posterior(
+    posterior = posterior_of(
         phases, confidence, np.full_like(phases, rival), (confidence < 1) & outlying
     )
     [doubt] = doubts_of(posterior, order=order)

@@ -1,6 +1,7 @@
 """Unfamiliar videos and reviewed labels, through the stages."""
 
 import json
+from pathlib import Path
 
 import av
 import numpy as np
@@ -44,13 +45,15 @@ def test_unfamiliar_videos_teach_nothing_and_reviews_judge_nothing(workspace_cop
     teachers = {"synthetic01", "synthetic02", "synthetic04"}
     assert {names[each.id] for each in MINISET.read().train} == teachers
     assert {names[each.id] for each in COMPLETED.read()} == {*teachers, "vouched"}
-    assert len(list(workspace_copy.glob("work/features/miniset/*"))) == 1 + 2  # The folds
-    estimate = json.loads((workspace_copy / "work/teacher/cross_validation.json").read_text())
+    assert (
+        len(list(workspace_copy.glob("work/features/miniset/*"))) == 2
+    )  # Tuned, and for the folds
+    estimate = json.loads((workspace_copy / "work/self_train/cross_validation.json").read_text())
     assert estimate["videos"] == 2
 
     assert pd.read_csv("outputs/unfamiliar.csv").to_numpy().tolist() == [["'=blank", FROZEN]]
-    assert set(pd.read_csv("outputs/labels/=blank.csv")["confidence"]) == {0}
-    assert pd.read_csv("outputs/labels/vouched.csv")["confidence"].min() > 0
+    assert not pd.read_csv("outputs/labels/=blank.csv")["confidence"].any()
+    assert "1.25,1.75,Preparation,1,reviewed" in Path("outputs/labels/vouched.csv").read_text()
     listed = ["data/videos/=blank.mp4"]
     assert pd.read_csv("outputs/problems.csv")["file"].tolist() == listed
     run(workspace_copy, "python", "stages/scan.py")
@@ -68,5 +71,5 @@ def test_predict_says_when_a_video_is_unfamiliar(model_folder, operation_video, 
         result = CliRunner().invoke(app, [*map(str, ["predict", blank, operation_video, *options])])
         assert result.exit_code == 0
         assert result.stderr.count("confidence 0") == result.stderr.count(f"{blank}: {FROZEN}") == 1
-        assert set(pd.read_csv(out / "blank.csv")["confidence"]) == {0}
+        assert not pd.read_csv(out / "blank.csv")["confidence"].any()
         assert pd.read_csv(out / "synthetic03.csv")["confidence"].min() > 0

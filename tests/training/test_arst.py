@@ -89,8 +89,8 @@ def test_names_the_phases_that_cci_would_swallow():
     lengths = torch.tensor([2, 10, 11, 3, 30, 40, 4, 1])
     labels = torch.tensor([0, 1, 2, 3, -1, 3, -1, 4]).repeat_interleave(lengths)
     video = example(torch.zeros(len(labels), 1), labels)
-    assert too_short([video], 10) == [1]
-    assert too_short([video], 0) == too_short([video._replace(manual=False)], 10) == []
+    assert too_short([video], 5, 10) == [1]
+    assert too_short([video], 5, 0) == too_short([video._replace(manual=False)], 5, 10) == []
 
 
 def test_impossible_settings_are_named():

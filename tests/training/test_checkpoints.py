@@ -17,7 +17,7 @@ from surgphase.training.checkpoints import Checkpoints, Journal
 from surgphase.training.cnn import Footage, fine_tune
 from surgphase.training.examples import Example
 from surgphase.training.optimiser import Optimiser
-from surgphase.training.teacher import Videos, train_teacher
+from surgphase.training.teacher import train_teacher
 from surgphase.training.temporal import train_temporal
 
 LABELS = np.repeat([0, 1, 2], 8)
@@ -76,7 +76,7 @@ def student(_, journal):
 
 def teacher(_, journal):
     settings = make_params(teacher={"steps": 3}).teacher
-    return train_teacher([Videos(TRAIN, VAL)] * 3, 3, settings, 0, None, journal)[0].state_dict()
+    return train_teacher(TRAIN, VAL, 3, settings, 0, journal).state_dict()
 
 
 def arst(_, journal):

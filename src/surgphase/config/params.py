@@ -19,6 +19,7 @@ from surgphase.config.sections import (
     PretrainSettings,
     SampleSettings,
     Section,
+    SelfTrainSettings,
     StudentSettings,
     StudySettings,
     TemporalSettings,
@@ -49,6 +50,7 @@ class Params(Section):
     pretrain: PretrainSettings
     embed: EmbedSettings
     teacher: TemporalSettings
+    self_train: SelfTrainSettings
     student: StudentSettings
     arst: ARSTSettings
     study: StudySettings

@@ -130,6 +130,12 @@ class TemporalSettings(Schedule):
     dropout: float = Field(ge=0, lt=1)
 
 
+class SelfTrainSettings(Section):
+    rounds: int = Field(ge=0, le=100)
+    videos: int = Field(ge=0)
+    hold: bool
+
+
 class StudentSettings(TemporalSettings):
     model: Literal["cnn-lstm", "cnn-bilstm-crf"]
     retrain_cnn: bool

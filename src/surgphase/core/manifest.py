@@ -1,6 +1,7 @@
 """A typed value in a JSON file."""
 
 from pathlib import Path
+from types import UnionType
 from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
@@ -11,11 +12,11 @@ T = TypeVar("T")
 
 
 class Manifest(Generic[T]):
-    def __init__(self, path: Path, kind: type[T]) -> None:
+    def __init__(self, path: Path, kind: type[T] | UnionType) -> None:
         self.path, self._kind = path, kind
 
     def read(self) -> T:
-        return TypeAdapter(self._kind).validate_json(self.path.read_bytes())
+        return TypeAdapter[T](self._kind).validate_json(self.path.read_bytes())
 
     def write(self, value: T) -> None:
         write_text(self.path, TypeAdapter(self._kind).dump_json(value, indent=1).decode())

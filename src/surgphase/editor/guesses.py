@@ -16,6 +16,7 @@ from surgphase.models.teacher import Teacher
 from surgphase.models.weights import read_model
 from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.manifests import Doubt, Labelled
+from surgphase.pipeline.pseudo_labels import contribution
 from surgphase.pipeline.timelines import completed, sample_labels
 
 KEPT = 4  # Videos that stay ready. They go on working while a run replaces the model's files.
@@ -37,12 +38,15 @@ class Guide:
     def __init__(self, run: Labelled, params: Params) -> None:
         self.run, self._params = run, params
         self._teacher = read_model(workspace.TEACHER, Teacher)
-        self._features = read_features(features_in(workspace.FEATURES, run.entry.name))
+        features = read_features(features_in(workspace.FEATURES, run.entry.name))
+        operation = run.entry.operation
+        known = torch.from_numpy(sample_labels(operation, len(features), params))
+        self._encoding = self._teacher.encode(features, known, contribution(operation.id))
 
     def guess(self, marks: Timeline) -> Guesses:
         operation, params = replace(self.run.entry.operation, timeline=marks), self._params
-        known = torch.from_numpy(sample_labels(operation, len(self._features), params))
-        posterior = self._teacher.posterior(self._features, known)
+        known = torch.from_numpy(sample_labels(operation, len(self._encoding.outside), params))
+        posterior = self._teacher.decode(self._encoding, known)
         probe = self._teacher.probe
         timeline = completed((posterior.phases, posterior.confidence), operation, params, "teacher")
         doubts = find_doubts(posterior, operation, probe.prior if probe else None, params)

@@ -27,7 +27,7 @@ _INSTANT = 1e-5  # Just beyond the rounding that `next_sample` allows for.
 
 class Reading(NamedTuple):
     time: float  # The sample's, in seconds from the first frame
-    phase: str
+    phase: str | None  # None while no operation is going on
     confidence: float  # From 0 to 1
 
 
@@ -42,13 +42,13 @@ class PhaseStream(Protocol):
 
 
 class Follower:
-    """From one operation's samples, in order, to readings. Missing samples get none."""
+    """From one recording's samples, in order, to readings. Missing samples get none."""
 
     def __init__(
         self, embedder: Embedder, stream: PhaseStream, phases: Sequence[str], fps: float
     ) -> None:
         self._embedder, self._stream = embedder, stream
-        self._phases, self._fps = phases, fps
+        self._phases, self._fps = [*phases, None], fps
         self.delay = self._stream.delay / fps
         self._fed = 0  # Samples pushed or skipped
         self._final = 0  # Samples decided

@@ -1,8 +1,7 @@
-"""The ridge probe on which the recurrent models build: a frame classifier with priors.
+"""The linear probe on which the recurrent models build: a frame classifier with priors.
 
-Patients, light and towers differ more than phases do, and most of that is a constant offset, so
-features are centred by video. Neighbouring samples repeat each other, so a score is weighed by the
-share of a typical phase that a sample covers, which holds at any sampling rate.
+Neighbouring samples repeat each other, so a score is weighed by the share of a typical phase that a
+sample covers. That holds at any sampling rate, for short procedures as for long ones.
 """
 
 from typing import NamedTuple
@@ -11,10 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from surgphase.models.priors import TransitionPrior
-
-# Within a video, a direction with this many times a feature's usual variance is damped by half.
-WHITENING = 4.0
-
 
 PHASE_WEIGHT = 120.0  # A typical phase counts as this many scores.
 
@@ -38,29 +33,18 @@ class Centring(nn.Module):
     def standardise(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.scale
 
-    def whole(self, features: Tensor) -> Tensor:
-        """Centre a whole video [T, features], and damp the directions in which it varies most."""
-        x = self.standardise(features)
-        x = x - x.mean(0)
-        # The two Gram matrices share their eigenvalues, so the smaller one is decomposed.
-        short = x if len(x) < x.shape[1] else x.T
-        variances, axes = torch.linalg.eigh(short @ short.T / len(x))
-        damping = (1 + variances.clamp(min=0) / WHITENING).rsqrt()
-        damped: Tensor = axes @ (damping[:, None] * (axes.T @ short))
-        return damped if short is x else damped.T
-
 
 class Emissions(NamedTuple):
     inputs: Tensor  # [T, width]: what the recurrent layer reads
-    logits: Tensor  # [T, phases]: what it adds to
+    logits: Tensor  # [T, phases]: what it adds to, given that an operation is going on
+    idle: Tensor  # [T]: the probability that none is
 
 
 class RidgeProbe(nn.Module):
-    """Fitted in closed form, by `training.linear_path`."""
+    """Fitted in closed form, by `training.probe`."""
 
     weight: Tensor  # [features, phases]
     bias: Tensor  # [phases]
-    expected: Tensor  # [phases, phases]: each phase's mean scores
     taught: Tensor  # [phases], bool: whether the phase had an example
     plain: Tensor  # []: the misfit below which pictures plainly look like a phase
 
@@ -71,29 +55,29 @@ class RidgeProbe(nn.Module):
         self.prior = TransitionPrior(phases)
         self.register_buffer("weight", torch.zeros(features, phases))
         self.register_buffer("bias", torch.zeros(phases))
-        self.register_buffer("expected", torch.eye(phases))
         self.register_buffer("plain", torch.ones(()))
         self.register_buffer("taught", torch.ones(phases, dtype=torch.bool))
 
     def centre(self, features: Tensor) -> Tensor:
-        """A whole video's features [T, features], as the classifier takes them."""
-        raise NotImplementedError
+        """A video's inside views [T, features], as the ridge regression takes them."""
+        return self.centring.standardise(features)
 
-    def forward(self, features: Tensor) -> Emissions:
-        """The evidence in a whole video."""
+    def forward(self, features: Tensor, outside: Tensor) -> Emissions:
+        """For a whole video, given each picture's log-odds [T] of being an outside view."""
         raise NotImplementedError
 
     def nearest_mean(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """Scores [T, phases] without centring, and each sample's misfit [T, 1] to the best phase.
+        """Nearest-class-mean scores [T, phases], and each sample's misfit [T, 1] to the best phase.
 
         Centring hides the phase of a recording that has shown only one. So where the pictures
-        look plainly like the phases that were taught, both probes take them at face value.
+        look plainly like the phases that were taught, both probes read them without it.
         """
         looks = self.centring.looks @ self.weight
-        gaps = (self.centring.standardise(features) @ self.weight)[:, None] - looks
-        distances = gaps.square().sum(-1) / (looks.var(0, correction=0).sum() + 1e-9)
+        projected = self.centring.standardise(features) @ self.weight
+        distances = (projected[:, None] - looks).square().sum(-1)
+        distances = distances / (looks.var(0, correction=0).sum() + 1e-9)
         scores = (distances.mean(1, keepdim=True) - distances) / 4
-        return scores, distances[:, self.taught].amin(1, keepdim=True)
+        return scores, distances.masked_fill(~self.taught, torch.inf).amin(1, keepdim=True)
 
     def weigh(self, scores: Tensor) -> Tensor:
         """Log-likelihoods, from scores on the scale of one-hot targets."""

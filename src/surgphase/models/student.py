@@ -1,108 +1,160 @@
 """The student: an LSTM that sees only the past, above a probe with a forward filter."""
 
-from typing import Any, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from surgphase.models.priors import ForwardFilter
-from surgphase.models.probe import Emissions, RidgeProbe, below
-from surgphase.models.temporal import Memory, Prediction, TemporalModel
+from surgphase.models.crf.recursions import Floats
+from surgphase.models.priors import CUT, IDLE, INSIDE, STARTING, WITHDRAWN
+from surgphase.models.probe import PHASE_WEIGHT, Emissions, RidgeProbe
+from surgphase.models.runtime import compiled
+from surgphase.models.temporal import Memory, PhaseModel, Prediction, TemporalModel
 
-INERTIA = 0.1  # What the training videos' mean weighs in a running mean.
+INERTIA = 0.1  # What the training videos' mean weighs in a running mean, in typical phases.
+CHAIN = 3  # The filter passes through this many states in a phase, so very short ones are unlikely.
+ABANDONED = 0.3  # The probability that a long pause ends an operation that had phases left to go.
+HYSTERESIS = 3.0  # Another phase is reported once it is this many times as likely as the present.
 
 
 class CausalProbe(RidgeProbe):
     """Sees only the past. Its logits are log-probabilities from a forward filter."""
 
     def centre(self, features: Tensor) -> Tensor:
-        return CausalState(self).centre(features)
+        """Less the appearance of the recording so far, as the filter takes it out of the scores."""
+        x = self.centring.standardise(features)
+        counts = INERTIA * self.prior.typical + torch.arange(1, len(x) + 1).to(x)
+        return x - x.cumsum(0) / counts[:, None]
 
-    def forward(self, features: Tensor) -> Emissions:
-        return CausalState(self).push(features)
+    def forward(self, features: Tensor, outside: Tensor) -> Emissions:
+        return ForwardFilter(self).push(features, outside)
 
 
-class CausalState:
-    """A causal probe's running means and filter, for one recording that comes in pieces."""
+class _Chain(NamedTuple):
+    transitions: Floats  # [states, states]
+    start: Floats  # [states]
+    ending: Floats  # [states]: the probability that an operation has no phase left to go
+    presence: Floats  # [3, 3]: between no operation, inside views and withdrawals
+    bias: Floats  # [phases]
+    taught: Floats  # [phases]
+    weight: float  # Of a sample's scores
+    plain: float
+    inertia: float  # In samples
+
+
+class ForwardFilter:
+    """The probability of each phase and of no operation, given a recording's samples so far."""
 
     def __init__(self, probe: CausalProbe) -> None:
-        self._probe = probe
-        inertia = INERTIA * float(probe.prior.typical)
-        self._offset, self._misfit = (
-            _RunningMean(0, inertia),
-            _RunningMean(float(probe.plain), inertia),
+        prior, self._probe = probe.prior, probe
+        transitions, first, share, ending, bias, taught = (
+            each.double().numpy(force=True)
+            for each in (
+                *(prior.transitions(CHAIN), prior.first, prior.share, prior.ending),
+                *(probe.bias, probe.taught),
+            )
         )
-        self._filter = ForwardFilter(probe.prior)
+        start = np.repeat(CUT * share / CHAIN, CHAIN)
+        start[::CHAIN] += first
+        typical = float(prior.typical)
+        self._chain = _Chain(
+            *(transitions, start / start.sum(), np.repeat(ending, CHAIN)),
+            *(np.exp(prior.presence_transitions()), bias, taught),
+            *(min(PHASE_WEIGHT / typical, 12.0), float(probe.plain), INERTIA * typical),
+        )
+        self._belief, self._presence = self._chain.start.copy(), np.array([0.5, 0.5, 0.0])
+        self._sums = np.zeros(len(bias) + 2)  # Of the scores, the misfit, and the samples
 
-    def centre(self, features: Tensor) -> Tensor:
-        """The next samples [T, features], less the appearance of the recording so far."""
-        x = self._probe.centring.standardise(features)
-        return x - self._offset(x)
-
-    def push(self, features: Tensor) -> Emissions:
+    def push(self, features: Tensor, outside: Tensor) -> Emissions:
         probe = self._probe
-        centred = self.centre(features) @ probe.weight + probe.bias
-        nearest_mean, misfit = probe.nearest_mean(features)
-        misfit = self._misfit(misfit)
-        plainer = (probe.plain / misfit).clamp(1, 4)  # Less noise makes a difference tell more.
-        return self._advance(centred.lerp(plainer * nearest_mean, below(misfit, probe.plain)))
+        scores = probe.centring.standardise(features) @ probe.weight
+        nearest, misfit = probe.nearest_mean(features)
+        rows = torch.cat([scores, misfit, torch.ones_like(misfit)], 1)
+        seen = np.exp(probe.prior.presence_emissions(outside))
+        return self._advance(rows, nearest, outside < 0, seen)
 
-    def idle(self, samples: int) -> Emissions:
+    def skip(self, samples: int) -> Emissions:
         """Let samples pass unseen: the order of phases alone moves the filter."""
-        return self._advance(self._probe.bias.new_zeros(samples, len(self._probe.bias)))
+        rows = torch.zeros(samples, len(self._sums))
+        return self._advance(rows, rows[:, 2:], rows[:, 0], np.ones((samples, 3)))
 
-    def _advance(self, scores: Tensor) -> Emissions:
-        belief = self._filter(self._probe.only_taught(self._probe.weigh(scores)))
-        return Emissions(torch.cat([4 * scores, belief], 1), (belief + 1e-4).log())
-
-
-class _RunningMean:
-    def __init__(self, start: float, weight: float) -> None:
-        self._sum, self._count = torch.tensor(start * weight, dtype=torch.float64), weight
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        """The mean so far, at each of the next rows [T, width]."""
-        sums = self._sum + rows.double().cumsum(0)
-        counts = self._count + torch.arange(1, len(rows) + 1).to(sums)
-        self._sum, self._count = sums[-1].clone(), float(counts[-1])
-        return (sums / counts[:, None]).float()
+    def _advance(self, rows: Tensor, nearest: Tensor, inside: Tensor, seen: Floats) -> Emissions:
+        arrays = [each.double().contiguous().numpy(force=True) for each in (rows, nearest, inside)]
+        arrays += [self._belief, self._presence, self._sums]
+        scores, belief, idle = (
+            torch.from_numpy(each).to(self._probe.bias)
+            for each in _filter(self._chain, seen, *arrays)
+        )
+        return Emissions(torch.cat([4 * scores, belief], 1), (belief + 1e-4).log(), idle)
 
 
-class EmissionSource(Protocol):
-    """A `TemporalModel`, or ARST's `Refiner`."""
+@compiled()
+def _filter(
+    chain: _Chain,
+    seen: Floats,
+    rows: Floats,
+    nearest: Floats,
+    inside: Floats,
+    belief: Floats,
+    presence: Floats,
+    sums: Floats,
+) -> tuple[Floats, Floats, Floats]:
+    """Scores and probabilities [T, phases], and no operation's [T]. Updates the last three."""
+    steps, phases = nearest.shape
+    scores, probabilities, idle = np.zeros(nearest.shape), np.zeros(nearest.shape), np.zeros(steps)
+    moves = chain.presence.copy()
+    for t in range(steps):
+        # Leaving the body in a last phase is likely to be the end.
+        over = (belief * chain.ending).sum()
+        moves[WITHDRAWN, IDLE] = np.exp(-STARTING * (1 - over / 2))
+        was_idle = presence[IDLE] > 0.5
+        presence[:] = (presence.reshape(3, 1) * moves).sum(0) * seen[t]
+        presence /= presence.sum()
+        idle[t] = presence[IDLE]
+        if idle[t] > 0.5 and not was_idle:
+            over += (1 - over) * ABANDONED
+            belief += over * (chain.start - belief)
+            sums *= 1 - over
 
-    arguments: dict[str, Any]
-    causal: bool
-    probe: RidgeProbe | None
-    calibration: Tensor
-
-    def emissions(self, features: Tensor) -> Emissions: ...
+        if inside[t] and presence[INSIDE] > presence[IDLE] / 100:
+            sums += rows[t]
+            count = sums[-1] + chain.inertia
+            centred = rows[t, :phases] - sums[:phases] / count + chain.bias
+            plainness = count * chain.plain / (sums[-2] + chain.inertia * chain.plain)
+            # Less noise makes a difference tell more.
+            uncentred = min(max(plainness, 1.0), 4.0) * nearest[t]
+            scores[t] = centred + (uncentred - centred) / (1 + plainness**-6)
+        likelihoods = np.exp(np.maximum(chain.weight * (scores[t] - scores[t].max()), -50.0))
+        belief *= np.repeat(likelihoods * chain.taught, CHAIN)
+        belief /= belief.sum()
+        probabilities[t] = belief.reshape(phases, CHAIN).sum(1)
+        if idle[t] <= 0.5:
+            belief[:] = (belief.reshape(-1, 1) * chain.transitions).sum(0)
+    return scores, probabilities, idle
 
 
 class EmissionStream:
-    """A causal model's evidence for one recording that comes in pieces, in constant memory."""
+    """A causal model's emissions for one recording that comes in pieces, in constant memory."""
 
-    def __init__(self, model: EmissionSource) -> None:
-        if not model.causal:
-            raise ValueError("this model reads the whole video, so it cannot follow a stream")
+    def __init__(self, model: PhaseModel) -> None:
         self._model = model
-        self._state = CausalState(model.probe) if isinstance(model.probe, CausalProbe) else None
-        self._newest = model.calibration.new_zeros(1, int(model.arguments["features"]))
+        self._filter = ForwardFilter(model.probe) if isinstance(model.probe, CausalProbe) else None
+        self._newest = model.calibration.new_zeros(1, model.features)
 
     def push(self, features: Tensor) -> Emissions:
         """For the next samples' features [T, features], with T at least 1."""
         features = features.to(self._newest)
         self._newest = features[-1:].clone()
-        if self._state is None:
+        if self._filter is None:
             return self._model.emissions(features)
-        return self._state.push(features)
+        return self._filter.push(features, self._model.outside.forward(features))
 
     def skip(self, samples: int) -> Emissions:
         """For samples that were dropped. A model without priors sees the last picture hold."""
-        if self._state is None:
+        if self._filter is None:
             return self._model.emissions(self._newest.expand(samples, -1))
-        return self._state.idle(samples)
+        return self._filter.skip(samples)
 
 
 class StudentStream:
@@ -114,27 +166,44 @@ class StudentStream:
         self._model = model
         self._emissions = EmissionStream(model)
         self._memory: Memory = None
+        self._phase = -1
+        self._hysteresis = 1.0 if model.probe is None else HYSTERESIS
 
     @torch.inference_mode()
     def push(self, features: Tensor) -> Prediction:
-        return self._decide(self._emissions.push(features))
+        return self.decide(self._emissions.push(features))
 
     @torch.inference_mode()
     def skip(self, samples: int) -> Prediction:
-        return self._decide(self._emissions.skip(samples))
+        return self.decide(self._emissions.skip(samples))
 
     def finish(self) -> Prediction:
         return Prediction(np.empty(0, np.int64), np.empty(0))
 
-    def _decide(self, emissions: Emissions) -> Prediction:
+    @torch.inference_mode()
+    def decide(self, emissions: Emissions) -> Prediction:
         logits, self._memory = self._model(emissions, self._memory)
-        return self._model.decide(logits)
+        belief, chosen = logits.softmax(-1), []
+        for row in belief.tolist():
+            if self._phase < 0 or max(row) > self._hysteresis * row[self._phase]:
+                self._phase = row.index(max(row))
+            chosen.append(self._phase)
+        phases = torch.tensor(chosen, device=belief.device)
+        confidence = belief.gather(1, phases[:, None])[:, 0]
+        return self._model.prediction(phases, confidence, emissions.idle)
 
 
 class Student(TemporalModel):
     """The CNN-LSTM, or the CNN's own classifier."""
 
     causal, Probe = True, CausalProbe
+
+    def label(self, features: Tensor, known: Tensor | None = None) -> Prediction:
+        phases, confidence = self.stream().push(features)
+        if known is None:
+            return Prediction(phases, confidence)
+        said = known.numpy(force=True)
+        return Prediction(np.where(said < 0, phases, said), np.where(said < 0, confidence, 1))
 
     def stream(self) -> StudentStream:
         return StudentStream(self)

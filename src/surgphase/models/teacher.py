@@ -1,72 +1,27 @@
-"""The teacher: a biLSTM-CRF that sees a whole video, above a probe that adapts to it."""
+"""The teacher: a biLSTM-CRF that sees a whole video, above the offline probe."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 
-from surgphase.models.crf.layer import CRF
 from surgphase.models.familiarity import Familiarity
-from surgphase.models.probe import Emissions, RidgeProbe, below
-from surgphase.models.temporal import Kind, TemporalModel
+from surgphase.models.offline_probe import Encoded, OfflineProbe
+from surgphase.models.probe import Emissions
+from surgphase.models.temporal import Kind, Prediction, TemporalModel
 
-FIRST_WEIGHT = 12.0  # The same in an offline first guess, whose scores have unit size.
-COMMONNESS = 0.25  # The weight of a phase's share of the time in a first guess.
-ROUNDS = 2  # Of adapting to a video.
-TEMPERING = 0.5  # Of the adapted evidence, which was fitted to the video that it judges.
-# The rest are in typical phase lengths.
-SHORT = 3.0  # A recording shorter than this shows too few phases to be centred.
-ECHO = 0.2  # How long a classifier's error lasts.
-MEMORY = 6.0  # How much of a video it takes to move a phase's expected scores halfway.
+RARE_END = 0.05  # A phase that opens or ends fewer operations than this shows a recording's cut.
 
 
-class OfflineProbe(RidgeProbe):
-    """Sees the whole video, and adapts to it. Its logits are emissions for a CRF."""
+class Encoding(NamedTuple):
+    """The slow part of labelling a video, which need not be done again for a new label."""
 
-    def centre(self, features: Tensor) -> Tensor:
-        return self.centring.whole(features)
-
-    def forward(self, features: Tensor) -> Emissions:
-        scores = self.centre(features) @ self.weight
-        scores = scores / scores.square().mean().sqrt().clamp(min=1e-6)
-        with torch.random.fork_rng([]):
-            crf = self.prior.start(CRF(len(self.bias), batch_first=True).to(scores.device))
-        weight = (FIRST_WEIGHT / self.prior.typical).clamp(max=2)
-        logits = self.only_taught(weight * (scores + COMMONNESS * self.prior.share.log()))
-        for _ in range(ROUNDS):
-            logits = self.only_taught(self._adapt(scores, crf.marginals(logits[None])[0]))
-        nearest_mean, misfit = self.nearest_mean(features)
-        short = below(len(features) / self.prior.typical, SHORT)
-        trust = 1 - (1 - below(misfit.mean(), self.plain)) * (1 - short)
-        logits = self.only_taught(logits.lerp(self.weigh(nearest_mean), trust))
-        return Emissions(torch.cat([scores, crf.marginals(logits[None])[0]], 1), logits)
-
-    def _adapt(self, scores: Tensor, belief: Tensor) -> Tensor:
-        """Refit a Gaussian for each phase to this video's scores, given a belief [T, phases].
-
-        A new video's scores are weaker than the training videos', by a factor that the belief
-        shows. What is left over is noise, whose size sets the strength of the evidence.
-        """
-        typical = float(self.prior.typical)
-        fitted = belief @ self.expected
-        centre = fitted.mean(0)
-        fitted -= centre
-        slope = ((fitted * scores).sum() + typical) / (fitted.square().sum() + typical)
-        means = scores.mean(0) + slope.clamp(min=0.05) * (self.expected - centre)
-        memory = MEMORY * typical
-        means = (belief.T @ scores + memory * means) / (belief.sum(0) + memory)[:, None]
-
-        echo = min(max(round(ECHO * typical), 1), len(scores))
-        lasting = F.avg_pool1d((scores - belief @ means).T, echo, stride=1)
-        noise = echo * lasting @ lasting.T / lasting.shape[1]
-        identity = torch.eye(len(noise), device=noise.device)
-        noise += (0.1 * noise.diagonal().mean() + typical / len(scores) + 0.01) * identity
-        discriminants = torch.linalg.solve(noise, means.T)
-        logits: Tensor = scores @ discriminants - (means * discriminants.T).sum(1) / 2
-        return TEMPERING * logits
+    evidence: Encoded | Emissions  # The latter without a probe
+    outside: NDArray[np.bool_]
+    outlying: NDArray[np.bool_]
 
 
 class Posterior(NamedTuple):
@@ -74,14 +29,17 @@ class Posterior(NamedTuple):
 
     phases: NDArray[np.int64]
     confidence: NDArray[np.float64]
-    rivals: NDArray[np.int64]  # [T]: the likeliest other phase
-    outlying: NDArray[np.bool_]  # [T]: whether the picture is unlike the annotated ones
+    belief: NDArray[np.float32]  # [T, phases + 1], not calibrated. The last is no operation.
+    outside: NDArray[np.bool_]  # [T]: whether the picture does not show the operative field
+    outlying: NDArray[np.bool_]  # [T]: whether it does, and is unlike the annotated ones
+    operations: NDArray[np.int64]  # [n, 4]: first sample, stop, starts late, ends early
 
 
 class Teacher(TemporalModel):
     """The CNN-biLSTM-CRF, or one of its ablations that still needs the whole video."""
 
     causal, Probe = False, OfflineProbe
+    probe: OfflineProbe | None
 
     def __init__(
         self, kind: Kind, features: int, phases: int, hidden: int, dropout: float, priors: bool
@@ -89,16 +47,71 @@ class Teacher(TemporalModel):
         super().__init__(kind, features, phases, hidden, dropout, priors)
         self.familiarity = Familiarity(features)
 
+    def label(self, features: Tensor, known: Tensor | None = None) -> Prediction:
+        return Prediction(*self.posterior(features, known)[:2])
+
+    def posterior(
+        self, features: Tensor, known: Tensor | None = None, own: Tensor | float = 0.0
+    ) -> Posterior:
+        """As `label`, with grounds for doubt. `own` is what the probe learnt from this video."""
+        return self.decode(self.encode(features, known, own), known)
+
     @torch.inference_mode()
-    def posterior(self, features: Tensor, known: Tensor | None = None) -> Posterior:
-        """As `label`, with the grounds for doubt."""
-        phases, belief = self._believe(self(self.emissions(features))[0], known)
-        rivals = belief.scatter(1, phases[:, None], -1).argmax(1)
-        outlying = self.familiarity.distance(features) > 1
-        prediction = self._prediction(phases, belief)
-        return Posterior(*prediction, rivals.numpy(force=True), outlying.numpy(force=True))
+    def encode(
+        self, features: Tensor, known: Tensor | None = None, own: Tensor | float = 0.0
+    ) -> Encoding:
+        features = features.to(self.calibration)
+        evidence: Encoded | Emissions
+        if self.probe is None:
+            evidence = self.emissions(features)
+        else:
+            parts = self.inside(features, known), self.outside.forward(features)
+            evidence = self.probe.encode_operations(features, *parts, own)
+        outside = self.outside.views(features)
+        outlying = (self.familiarity.distance(features) > 1) & ~outside
+        return Encoding(evidence, outside.numpy(force=True), outlying.numpy(force=True))
+
+    @torch.inference_mode()
+    def decode(self, encoding: Encoding, known: Tensor | None = None) -> Posterior:
+        """By Viterbi if there is a CRF, agreeing with `known` [T]."""
+        known = torch.full((len(encoding.outside),), -1) if known is None else known.cpu()
+        restarts: list[int] = []
+        if isinstance(emissions := encoding.evidence, Encoded):
+            assert self.probe is not None
+            decoded = self.probe.decode(emissions, known.numpy())
+            emissions, restarts = self.probe.emissions(emissions, decoded), decoded.restarts
+        logits = self(emissions)[0].masked_fill(~self.allowed(known), -torch.inf)
+        belief = logits.softmax(-1)
+        if self.crf is None:
+            phases = belief.argmax(-1)
+        else:
+            phases = torch.tensor(self.crf.decode(logits[None])[0], device=logits.device)
+            if self.probe is None:
+                belief = self.crf.marginals(logits[None])[0]
+        idle = emissions.idle.masked_fill(known.to(logits.device) == self.phases, 1)
+        states, confidence = self.prediction(phases, belief.gather(1, phases[:, None])[:, 0], idle)
+        belief = torch.cat([belief * (1 - idle[:, None]), idle[:, None]], 1)
+        operations = self._operations(states, restarts)
+        return Posterior(states, confidence, belief.numpy(force=True), *encoding[1:], operations)
+
+    def inside(self, features: Tensor, known: Tensor | None = None) -> Tensor:
+        """Which samples show the operative field, in an operation: bool [T]."""
+        inside = ~self.outside.views(features)
+        return inside if known is None else inside & (known.to(inside.device) != self.phases)
 
     @torch.inference_mode()
     def unfamiliar(self, features: Tensor) -> str:
         """How a whole video is unlike the annotated ones, in plain words. Empty if it is not."""
-        return self.familiarity.forward(features)
+        return self.familiarity.forward(features, self.outside.views(features))
+
+    def _operations(self, states: NDArray[np.int64], restarts: list[int]) -> NDArray[np.int64]:
+        rows = []
+        for start, stop in pairwise([0, *restarts, len(states)]):
+            if len(active := start + np.flatnonzero(states[start:stop] < self.phases)):
+                first, last = active[0], active[-1]
+                late = early = False
+                if self.probe is not None:
+                    late = bool(self.probe.prior.first[states[first]] < RARE_END)
+                    early = bool(self.probe.prior.ending[states[last]] < RARE_END)
+                rows.append([first, last + 1, late, early])
+        return np.array(rows, np.int64).reshape(-1, 4)

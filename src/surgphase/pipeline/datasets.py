@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow.parquet as pq
 import torch
 
 from surgphase.archive.operations import Operation
 from surgphase.archive.snapshot import STRIDE, stride_of
 from surgphase.cache import store
-from surgphase.cache.features import embed, feature_paths, read_features
+from surgphase.cache.features import embed, feature_paths, features_in, read_features
 from surgphase.cache.pictures import pictures
 from surgphase.config.params import Params
 from surgphase.core import workspace
@@ -20,18 +22,64 @@ from surgphase.inference.bundle import base_bundle
 from surgphase.models.backbone.cnn import CNN
 from surgphase.models.teacher import Teacher
 from surgphase.pipeline.manifests import COMPLETED, DECODED, MINISET
-from surgphase.pipeline.timelines import manual_part, sample_labels
+from surgphase.pipeline.timelines import manual_part, sample_labels, scorable
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
-from surgphase.training.examples import Example
+from surgphase.training.examples import Example, folds
 from surgphase.video.recording import VideoError
 
 
 def example(operation: Operation, path: Path, params: Params) -> Example:
     """The features at `path`, with the operation's timeline as their labels."""
     labels = sample_labels(operation, pq.read_metadata(path).num_rows, params)
-    segments = operation.timeline.segments if operation.timeline else ()
+    segments = operation.timeline.stated if operation.timeline else []
     manual = any(segment.source != "teacher" for segment in segments)
     return Example(partial(read_features, path), torch.from_numpy(labels), manual)
+
+
+class TeacherDataset(NamedTuple):
+    """Videos by content id."""
+
+    train: dict[str, Example]
+    val: list[Example]
+    held_out: dict[str, Example]  # With their manual labels alone
+
+
+def teacher_datasets(params: Params) -> list[TeacherDataset]:
+    """The teacher's, then each fold's. Folds read the features of the CNN before fine-tuning."""
+    miniset = MINISET.read()
+
+    def examples(operations: Sequence[Operation], view: int) -> dict[str, Example]:
+        folder = workspace.MINISET_FEATURES / str(view)
+        return {v.id: example(v, features_in(folder, v.id), params) for v in operations}
+
+    def dataset(kept: Sequence[Operation], held: Sequence[Operation]) -> TeacherDataset:
+        manual, view = [replace(v, timeline=manual_part(v)) for v in held], int(bool(held))
+        val = list(examples(miniset.val, view).values())
+        return TeacherDataset(examples(kept, view), val, examples(manual, view))
+
+    among = [miniset.train[i] for i in scorable(miniset)]
+    splits = folds(miniset.train, miniset.folds, among)
+    return [dataset(miniset.train, []), *(dataset(*each) for each in splits)]
+
+
+def choose_pool(params: Params) -> list[str]:
+    """Training videos outside the mini-set: the first by content id, so it changes ever less."""
+    training = {e.operation.id for e in DECODED.read() if e.operation.split == "train"}
+    if params.self_train.hold and workspace.POOL_FEATURES.exists():
+        training &= {path.stem for path in (workspace.POOL_FEATURES / "0").glob("*.parquet")}
+    return sorted(training - {each.id for each in MINISET.read().train})[: params.self_train.videos]
+
+
+def pool_examples(view: int) -> dict[str, Example]:
+    """By content id, with no label. They stay in memory, since every fold reads them often."""
+    return {
+        path.stem: Example(
+            cache(partial(read_features, path)),
+            torch.full((pq.read_metadata(path).num_rows,), -1),
+            manual=False,
+        )
+        for path in sorted((workspace.POOL_FEATURES / str(view)).glob("[!.]*.parquet"))
+    }
 
 
 def student_videos(params: Params) -> list[Operation]:
@@ -121,7 +169,8 @@ def tune_cnn(
 
     def footage(operation: Operation) -> Footage:
         frames = pictures(operation, params.video)
-        return Footage(frames.jpeg, sample_labels(operation, len(frames), params))
+        labels = sample_labels(operation, len(frames), params)
+        return Footage(frames.jpeg, np.where(labels == len(params.phases), -1, labels))
 
     cnn = _starting_cnn(train, params)
     if not train:

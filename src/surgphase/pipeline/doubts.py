@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from surgphase.archive.operations import Operation
 from surgphase.config.params import Params
-from surgphase.core.timeline import Segment, Timeline
+from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
 from surgphase.models.priors import TransitionPrior
 from surgphase.models.teacher import Posterior
 from surgphase.pipeline.manifests import Doubt
@@ -20,7 +20,7 @@ MOST = 20  # Stretches a video
 FAINT = 0.05  # A smaller chance of error is worth listing only if the video has no greater.
 FADING = 0.5  # A stretch ends where the doubt falls below this share of its peak.
 RARE = 0.02  # A change of phase with a smaller probability is unusual.
-ODD_LENGTH = 4.0  # So is a phase that lasts this many times longer or shorter than its mean.
+ODD_LENGTH = 4.0  # So is a phase that lasts this many times longer or shorter than its median.
 
 
 class _Span(NamedTuple):
@@ -42,7 +42,7 @@ def find_doubts(
         for s in (operation.timeline or Timeline()).over(whole).segments
         if s.source == "teacher"
     ]
-    reasons = _Reasons(posterior, prior, params.phases)
+    reasons = _Reasons(posterior, prior, [*params.phases, NO_OPERATION])
     found: list[Doubt] = []
     while len(found) < MOST and (free := [span for span in free if span.first < span.stop]):
         span = max(free, key=lambda each: doubt[each.first : each.stop].max())
@@ -82,23 +82,26 @@ class _Reasons:
 
     def __call__(self, first: int, stop: int) -> str:
         """About the label that holds most of the stretch's doubt, and its likeliest rival."""
-        phases, confidence, rivals, outlying = self.posterior
-        if outlying[first:stop].mean() > 0.5:
+        phases, confidence, belief, *_ = self.posterior
+        if self.posterior.outlying[first:stop].mean() > 0.5:
             return "the pictures are unlike those of the annotated videos"
         edges = np.r_[0, np.flatnonzero(np.diff(phases)) + 1, len(phases)]
         runs, visits = edges.searchsorted(range(first, stop), "right") - 1, phases[edges[:-1]]
         doubt = 1 - confidence[first:stop] + 1e-9
         run = int(np.bincount(runs, doubt).argmax())
-        rival = int(np.bincount(rivals[first:stop], doubt * (runs == run)).argmax())
+        chances = doubt * (runs == run) @ belief[first:stop]
+        chances[visits[run]] = -1
+        rival = int(chances.argmax())
         label, length = self.names[visits[run]], edges[run + 1] - edges[run]
         other = f"this may be {self.names[rival]} rather than {label}"
         # The changes into and out of the run, by the index of the run that each opens.
         changes = [each for each in (run, run + 1) if 0 < each < len(visits)]
         changes.sort(key=lambda each: abs(edges[each] - (first + stop) / 2))
 
+        counted, idle = self.prior, len(self.names) - 1
         for change in changes:
             old, new = visits[change - 1], visits[change]
-            if self.prior is not None and self.prior.following[old, new] < RARE:
+            if counted and max(old, new) < idle and counted.following[old, new] < RARE:
                 seldom = f"{self.names[new]} seldom or never follows {self.names[old]}"
                 return f"{seldom} in the annotations, and {other}"
         for change in changes:
@@ -106,8 +109,8 @@ class _Reasons:
             if rival in (old, new):
                 when = "later" if rival == old else "earlier"
                 return f"the change from {self.names[old]} to {self.names[new]} may come {when}"
-        if self.prior is not None:
-            ratio = length / float(self.prior.length[visits[run]])
+        if counted and visits[run] < idle:
+            ratio = length / float(counted.length[visits[run]])
             if max(ratio, 1 / ratio) > ODD_LENGTH:
                 size = "longer" if ratio > 1 else "shorter"
                 return f"{label} is much {size} than in the annotations, and {other}"

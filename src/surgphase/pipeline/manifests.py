@@ -1,7 +1,7 @@
 """The lists of videos that pass from stage to stage.
 
 Those that lead to training hold no names and are sorted by content, and the mini-set's hold no
-other video. So a renamed video retrains nothing, and a new unlabelled one spares the teacher.
+other video. So a renamed video retrains nothing, and a new unlabelled one spares the biLSTM-CRF.
 """
 
 from dataclasses import dataclass
@@ -91,7 +91,9 @@ class Labelled:
 
 
 LABELLED = Manifest(WORK / "labelled" / "videos.json", list[Labelled])
-ESTIMATE = Manifest(WORK / "labelled" / "estimate.json", Estimate)  # Only with enough evidence
+ESTIMATE: Manifest[Estimate | None] = Manifest(
+    WORK / "labelled" / "estimate.json", Estimate | None
+)  # None without evidence
 
 
 @dataclass(frozen=True)
@@ -103,4 +105,5 @@ class Evaluated:
 
 
 EVALUATED = Manifest(WORK / "evaluate" / "results.json", Evaluated)
+UNSEEN = Manifest(TEACHER.with_name("unseen.json"), dict[str, Timeline])  # By their folds
 CROSS_VALIDATED = Manifest(TEACHER.with_name("folds.json"), Scored)  # Only if there were folds

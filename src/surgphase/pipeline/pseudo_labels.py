@@ -1,41 +1,64 @@
 """What the teacher makes of the archive's videos, worked out once for each."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+from safetensors import safe_open
+from torch import Tensor
 
 from surgphase.archive.operations import Entry, Operation
 from surgphase.cache import store
 from surgphase.cache.features import features_key
 from surgphase.config.params import Params
+from surgphase.core import workspace
 from surgphase.core.files import atomic
 from surgphase.core.hashing import code_hash, digest
+from surgphase.core.timeline import Stretch, Timeline
+from surgphase.models.runtime import device
 from surgphase.models.teacher import Posterior, Teacher
 from surgphase.models.weights import read_model
 from surgphase.pipeline.datasets import example
 from surgphase.pipeline.doubts import find_doubts
-from surgphase.pipeline.manifests import Labelled
+from surgphase.pipeline.manifests import UNSEEN, Case, Flag, Labelled
 from surgphase.pipeline.timelines import completed
+
+NEGLIGIBLE = 0.05  # An operation with a smaller share of machine labels counts as annotated.
+
+
+def contribution(video: str) -> Tensor | float:
+    """What the teacher's probe learnt from this content id, which it must label it without."""
+    with safe_open(workspace.CONTRIBUTIONS, "pt", str(device())) as file:
+        videos = file.keys()
+        return file.get_tensor(video) if video in videos else 0.0
 
 
 class Labeller:
-    def __init__(self, path: Path, params: Params) -> None:
-        self._model, self._params = read_model(path, Teacher), params
-        self._key = digest([path.read_bytes(), code_hash(__name__), *params.phases])
+    def __init__(self, params: Params) -> None:
+        self._model, self._params = read_model(workspace.TEACHER, Teacher), params
+        self._unseen = UNSEEN.read()
+        self._key = digest([workspace.TEACHER.read_bytes(), code_hash(__name__), *params.phases])
         store.supersede("guesses", [store.entry("", "teacher.npz", [self._key])])
 
     def label(self, entry: Entry, features: Path) -> Labelled:
         """The video's annotation, completed. Having one is the user's word that it belongs."""
-        operation, path = entry.operation, self._model.probe
+        operation, probe, params = entry.operation, self._model.probe, self._params
         posterior, unfamiliar = self._posterior(operation, features)
         if unfamiliar := "" if operation.timeline else unfamiliar:
             confidence, doubts = np.zeros_like(posterior.confidence), []
         else:
             confidence = posterior.confidence
-            doubts = find_doubts(posterior, operation, path.prior if path else None, self._params)
-        timeline = completed((posterior.phases, confidence), operation, self._params, "teacher")
-        return Labelled(entry, timeline, doubts, unfamiliar)
+            doubts = find_doubts(posterior, operation, probe.prior if probe else None, params)
+        timeline = completed((posterior.phases, confidence), operation, params, "teacher")
+        unseen = self._unseen.get(operation.id)
+        if operation.timeline and operation.split != "train":
+            unseen = self.unaided(operation, features).timeline
+        cases = _cases(posterior, timeline, params.video.fps, bool(unfamiliar))
+        edges = np.flatnonzero(np.diff(posterior.outside, prepend=False, append=False))
+        seconds = (edges / params.video.fps).clip(max=operation.duration).reshape(-1, 2).tolist()
+        outside = tuple(Stretch(*each) for each in seconds)
+        return Labelled(entry, timeline, doubts, unfamiliar, cases, outside, unseen)
 
     def unaided(self, operation: Operation, features: Path) -> Operation:
         """The operation with the teacher's phases in place of its annotation."""
@@ -51,9 +74,38 @@ class Labeller:
         path = store.entry(operation.id, f"{own}-teacher.npz", [self._key])
         if not path.exists():
             video = example(operation, features, self._params)
-            posterior = self._model.posterior(video.features(), video.labels)
+            added = contribution(operation.id)
+            posterior = self._model.posterior(video.features(), video.labels, added)
             with atomic(path) as temporary, temporary.open("wb") as file:
                 np.savez(file, *posterior, self._model.unfamiliar(video.features()))
         with np.load(path) as stored:
             *arrays, unfamiliar = stored.values()
         return Posterior(*arrays), str(unfamiliar)
+
+
+def _cases(
+    posterior: Posterior, timeline: Timeline, fps: float, unfamiliar: bool
+) -> tuple[Case, ...]:
+    """Each operation, with the mean confidence of the labels that the machine gave it."""
+    # A person may have begun an operation between two samples.
+    starts = [-np.inf, *((posterior.operations[1:, 0] - 1) / fps), np.inf]
+    cases = []
+    for (after, until), (*_, late, early) in zip(
+        pairwise(starts), posterior.operations, strict=False
+    ):
+        if not (own := [each for each in timeline.segments if after < each.start <= until]):
+            continue
+        guessed = [each for each in own if each.source == "teacher" and not unfamiliar]
+        seconds = [each.end - each.start for each in guessed]
+        figure = None
+        if sum(seconds) > NEGLIGIBLE * (own[-1].end - own[0].start):
+            figure = 100 * float(np.average([each.confidence for each in guessed], weights=seconds))
+        flags: dict[Flag, bool] = {
+            "starts_late": late,
+            "ends_early": early,
+            "several_operations": len(posterior.operations) > 1,
+            "unfamiliar": unfamiliar,
+        }
+        raised = tuple(flag for flag, applies in flags.items() if applies)
+        cases.append(Case(own[0].start, own[-1].end, figure, raised))
+    return tuple(cases)

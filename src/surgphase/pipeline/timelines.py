@@ -12,9 +12,9 @@ from surgphase.pipeline.manifests import MiniSet
 
 
 def sample_labels(operation: Operation, samples: int, params: Params) -> NDArray[np.int64]:
-    """Each sample's index in `params.phases`, or -1."""
+    """Each sample's index in `params.phases`, their number for no operation, or -1."""
     times = np.arange(samples) / params.video.fps
-    return (operation.timeline or Timeline()).indices_at(times, params.phases)
+    return (operation.timeline or Timeline()).states_at(times, params.phases)
 
 
 def as_timeline(

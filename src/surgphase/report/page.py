@@ -22,7 +22,17 @@ FILES = Path(__file__).with_name("page_files")
 STYLES = ("page.css", "phases.css", "ribbon.css", "videos.css", "charts.css", "print.css")
 SCRIPTS = ("ribbon.js", "tracks.js", "videos.js")
 # What can change a result. `dvc.yaml` lists the same for the report, with `phases`.
-SETTINGS = ("seed", "video", "labels", "sample", "pretrain", "teacher", "student", "arst")
+SETTINGS = (
+    "seed",
+    "video",
+    "labels",
+    "sample",
+    "pretrain",
+    "teacher",
+    "self_train",
+    "student",
+    "arst",
+)
 COLOURS, HATCHES = 9, 4  # In phases.css
 
 

@@ -12,9 +12,11 @@ from surgphase.errors import UserError
 from surgphase.models.arst.stream import Refiner
 from surgphase.models.probe import Emissions
 from surgphase.models.runtime import device
+from surgphase.models.temporal import Prediction, phase_labels
+from surgphase.training.calibration import fit_calibration
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example
-from surgphase.training.probe import fit_probe
+from surgphase.training.probe import fit_causal_probe, fit_outside
 from surgphase.training.temporal import accuracy, fit
 
 CLIP = 32  # Samples in each clip of a batch, unless the band needs more.
@@ -33,12 +35,13 @@ def train_arst(
     torch.manual_seed(seed)
     model = _untrained(examples[0].features().shape[1], phases, settings).to(device()).eval()
     arst = model.arst
-    unseen = [] if model.probe is None else fit_probe(model.probe, examples)
+    fit_outside(model, examples)
+    unseen = [] if model.probe is None else fit_causal_probe(model, examples)
     restraint = settings.restraint / len(examples) if settings.priors else 0.0
 
     def video(index: int) -> tuple[Emissions, Tensor]:
         emissions = unseen[index] if unseen else model.emissions(examples[index].features())
-        return emissions, examples[index].labels.to(device())
+        return emissions, phase_labels(examples[index].labels, phases).to(device())
 
     def extractor_loss(index: int) -> Tensor:
         emissions, labels = video(index)
@@ -77,18 +80,27 @@ def train_arst(
     )
     chooser, loop = score if validation else None, journal / "arst"
     fit(arst.transformer, transformer_loss, count, settings, seed, "Training ARST", chooser, loop)
+
+    def held_out(index: int) -> tuple[Prediction, Tensor]:
+        stream = model.stream()
+        most, rest = stream.decide(unseen[index]), stream.finish()
+        return most.then(rest), examples[index].labels
+
+    if len(unseen) > 1:
+        judged = [held_out(i) for i, each in enumerate(examples) if each.manual]
+        model.calibration.copy_(fit_calibration(judged))
     return model
 
 
-def too_short(examples: Sequence[Example], cci: int) -> list[int]:
-    """The phases of which CCI would swallow most of the annotated segments."""
+def too_short(examples: Sequence[Example], count: int, cci: int) -> list[int]:
+    """The phases, of `count`, of which CCI would swallow most of the annotated segments."""
     swallowed = Counter[int]()
     for labels in (each.labels for each in examples if each.manual):
         phases, lengths = labels.unique_consecutive(return_counts=True)
         # The first phase is not a change, and the last needs only the samples left.
         for phase, length in zip(phases[1:-1].tolist(), lengths[1:-1].tolist(), strict=True):
             swallowed[phase] += 1 if length <= cci else -1
-    return sorted(phase for phase, excess in swallowed.items() if phase >= 0 and excess > 0)
+    return sorted(phase for phase, excess in swallowed.items() if 0 <= phase < count and excess > 0)
 
 
 def _untrained(features: int, phases: int, settings: ARSTSettings) -> Refiner:

@@ -1,108 +1,76 @@
-"""The teacher, with confidence calibrated on videos that it did not learn from."""
+"""The teacher: trained on annotations, then on the pool, and judged on videos that it never saw."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from surgphase.config.sections import TemporalSettings
 from surgphase.models.teacher import Teacher
 from surgphase.models.temporal import Prediction, calibrate
+from surgphase.training.calibration import correct, fit_calibration
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
-from surgphase.training.examples import Example, folds, sample_weights
+from surgphase.training.examples import Example, sample_weights
+from surgphase.training.probe import phase_examples
+from surgphase.training.self_training import self_train
 from surgphase.training.temporal import train_temporal
 
-# Marginals from few videos are far too sure. With this many, their logits are halved.
-HALF_SURE = 4
-# A few videos make a noisy correction to that, so it is pulled towards none with this weight.
-CAUTION = 0.3
-
-
-class Videos(NamedTuple):
-    """The mini-set and the validation videos, as one top of the CNN sees them."""
-
-    train: Sequence[Example]
-    val: Sequence[Example]
+# Marginals from few videos are too sure. With this many, their logits are halved.
+HALF_SURE = 1.0
 
 
 def train_teacher(
-    views: Sequence[Videos],
+    examples: Sequence[Example],
+    validation: Sequence[Example],
     phases: int,
     settings: TemporalSettings,
     seed: int,
-    truth: Mapping[int, Tensor] | None = None,
     journal: Journal = NO_JOURNAL,
-) -> tuple[Teacher, dict[int, Prediction]]:
-    """The teacher, and training videos' phases from a fold that never saw their labels.
-
-    The first view is the main CNN's. Each other belongs to a fold, and comes from a CNN that was
-    fine-tuned without that fold's videos. With no folds, no phases are returned.
-    `truth` holds the labels that guesses may be judged by, if not all, by the video's index.
-    Every fold learns from the videos that it lacks.
-    """
-    judged = {i: each.labels for i, each in enumerate(views[0].train)} if truth is None else truth
-
-    def train(view: Videos, indices: Sequence[int], loop: Journal) -> Teacher:
-        examples = [view.train[i] for i in indices]
-        model = train_temporal("cnn-bilstm-crf", examples, view.val, phases, settings, seed, loop)
-        assert isinstance(model, Teacher)
+    base: Teacher | None = None,
+) -> Teacher:
+    """From annotations alone, or on top of another workspace's teacher."""
+    teacher = train_temporal(
+        "cnn-bilstm-crf", examples, validation, phases, settings, seed, journal, base
+    )
+    assert isinstance(teacher, Teacher)
+    if inside := phase_examples(teacher, examples):
+        teacher.familiarity.fit((each.features() for each in inside), len(inside))
+    if base is None:
         videos = sample_weights(each.labels for each in examples).sum()
-        model.calibration[0] = videos / (videos + HALF_SURE)
-        return model
-
-    everything = range(len(views[0].train))
-    teacher = train(views[0], everything, journal)
-    teacher.familiarity.fit((each.features() for each in views[0].train), len(everything))
-    splits = folds(everything, len(views) - 1, sorted(judged))
-    raw: dict[int, Prediction] = {}
-    for fold, (view, (kept, held)) in enumerate(zip(views[1:], splits, strict=True), 1):
-        model = train(view, kept, journal / f"fold{fold}")
-        raw |= {i: model.label(view.train[i].features()) for i in held}
-
-    def fit(indices: Sequence[int]) -> Tensor:
-        return _fit_calibration([(raw[i], judged[i]) for i in indices if i in judged])
-
-    unseen = {}
-    for kept, held in splits:
-        calibration = fit(kept)
-        for i in held:
-            confidence = calibrate(torch.from_numpy(raw[i].confidence), calibration)
-            unseen[i] = Prediction(raw[i].phases, confidence.numpy())
-    if raw:
-        slope, intercept = fit(everything).tolist()
-        teacher.calibration[0] *= slope
-        teacher.calibration[1] = intercept
-    return teacher, dict(sorted(unseen.items()))
+        teacher.calibration[0] = videos / (videos + HALF_SURE)
+    return teacher
 
 
-def _fit_calibration(videos: Sequence[tuple[Prediction, Tensor]]) -> Tensor:
-    """Platt scaling, in which each video weighs the same."""
-    known = [
-        (
-            torch.from_numpy(confidence)[labels >= 0],
-            (torch.from_numpy(phases) == labels)[labels >= 0],
+def learn_from_pool(
+    teacher: Teacher, annotated: Sequence[Example], pool: Sequence[Example], rounds: int
+) -> list[Tensor | None]:
+    """In place. Returns what each video added, the annotated first, for labelling it without.
+
+    Unfamiliar videos add nothing.
+    """
+    if teacher.probe is None or not rounds:
+        return [None] * (len(annotated) + len(pool))
+    familiar = [not teacher.unfamiliar(each.features()) for each in pool]
+    kept = [each for each, belongs in zip(pool, familiar, strict=True) if belongs]
+    added = iter(self_train(teacher, annotated, kept, rounds))
+    return [next(added) if belongs else None for belongs in [True] * len(annotated) + familiar]
+
+
+def calibrate_on_folds(
+    teacher: Teacher, folds: Sequence[Sequence[tuple[Prediction, Tensor]]]
+) -> list[list[Prediction]]:
+    """From each fold's predictions for the videos that it held out, and their labels.
+
+    Returns those predictions as the other folds would have calibrated them.
+    """
+    correct(teacher.calibration, fit_calibration([each for fold in folds for each in fold]))
+    calibrated = []
+    for own in folds:
+        others = fit_calibration([each for fold in folds if fold is not own for each in fold])
+        calibrated.append(
+            [
+                Prediction(phases, calibrate(torch.from_numpy(confidence), others).numpy())
+                for (phases, confidence), _ in own
+            ]
         )
-        for (phases, confidence), labels in videos
-        if labels.max() >= 0
-    ]
-    # The slope is fitted as a logarithm: below zero it would rank the doubtful above the sure.
-    free = torch.zeros(2, dtype=torch.float64, requires_grad=True)
-    search = torch.optim.LBFGS([free], max_iter=50, line_search_fn="strong_wolfe")
-
-    def calibration() -> Tensor:
-        return torch.stack([free[0].exp(), free[1]])
-
-    def loss() -> Tensor:
-        search.zero_grad()
-        total = CAUTION * free.square().sum()
-        for confidence, right in known:
-            total = total + F.binary_cross_entropy(
-                calibrate(confidence, calibration()), right.double()
-            )
-        total.backward()
-        return total
-
-    search.step(loss)
-    return calibration().detach()
+    return calibrated

@@ -1,5 +1,6 @@
 """The one loop that trains every temporal model, on a whole video a step."""
 
+import copy
 import random
 from collections.abc import Callable, Sequence
 
@@ -11,11 +12,15 @@ from surgphase.core.progress import progress
 from surgphase.models.probe import Emissions, floored_scale
 from surgphase.models.registry import create_model
 from surgphase.models.runtime import device
+from surgphase.models.student import Student
+from surgphase.models.teacher import Teacher
 from surgphase.models.temporal import Kind, TemporalModel
+from surgphase.training.calibration import fit_calibration
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example, sample_weights
 from surgphase.training.optimiser import BestCheckpoint, Curve, Optimiser
-from surgphase.training.probe import fit_probe
+from surgphase.training.probe import fit_causal_probe, fit_outside
+from surgphase.training.self_training import fit_offline_probe
 
 
 def fit(
@@ -53,17 +58,29 @@ def train_temporal(
     settings: TemporalSettings,
     seed: int,
     journal: Journal = NO_JOURNAL,
-) -> TemporalModel:
-    """A trained model. `validation` only chooses the checkpoint, and may be empty."""
+    base: Teacher | None = None,
+) -> Teacher | Student:
+    """A trained model. `validation` only chooses the checkpoint, and may be empty.
+
+    With another workspace's teacher as `base`, training goes on from that, and needs no example.
+    """
     torch.manual_seed(seed)
-    size = examples[0].features().shape[1]
-    model = create_model(kind, size, phases, settings.hidden, settings.dropout, settings.priors)
-    model.to(device())
+    model: Teacher | Student
+    if base is None:
+        size, sizes = examples[0].features().shape[1], (phases, settings.hidden, settings.dropout)
+        model = create_model(kind, size, *sizes, settings.priors).to(device())
+    else:
+        model = copy.deepcopy(base)
+    fit_outside(model, examples)
     unseen: list[Emissions] = []
-    if model.probe is not None:
-        unseen = fit_probe(model.probe, examples)
+    if isinstance(model, Teacher) and model.probe is not None:
+        unseen = fit_offline_probe(model, examples, adopted=base is not None)
         if model.crf is not None:
             model.probe.prior.start(model.crf)
+    elif model.probe is not None:
+        unseen = fit_causal_probe(model, examples)
+    if not examples:
+        return model.eval()
 
     sample_weight = sample_weights(each.labels for each in examples).tolist()
     restraint = settings.restraint / sum(sample_weight) if unseen else 0.0
@@ -80,6 +97,10 @@ def train_temporal(
 
     chooser = score if validation else None
     fit(model, loss_of, len(examples), settings, seed, f"Training {kind}", chooser, journal)
+    if isinstance(model, Student) and unseen:
+        held = [i for i, each in enumerate(examples) if each.manual]
+        judged = [(model.stream().decide(unseen[i]), examples[i].labels) for i in held]
+        model.calibration.copy_(fit_calibration(judged if len(examples) > 1 else []))
     return model
 
 

@@ -5,7 +5,7 @@ from operations import Procedure
 
 from surgphase.models.arst.stream import Refiner
 from surgphase.models.weights import read_model, write_model
-from surgphase.training.probe import fit_probe
+from surgphase.training.probe import fit_causal_probe
 
 CCI = 3
 
@@ -16,7 +16,7 @@ def refiner(priors, trained=True):
     procedure = Procedure(4, signal=2.5)
     model = Refiner(48, 4, priors, CCI, width=16, feed_forward=16, tecno_width=8, temporal=priors)
     if priors:
-        fit_probe(model.probe, [procedure.usual(0.25) for _ in range(2)])
+        fit_causal_probe(model, [procedure.usual(0.25) for _ in range(2)])
     if trained:
         for name, layer in model.named_modules():
             if name.endswith("classifier"):
@@ -31,7 +31,8 @@ def joined(guesses):
 def test_with_priors_it_starts_as_the_forward_filter():
     model, features = refiner(priors=True, trained=False)
     model.cci = 0
-    belief = model.probe(features).logits.softmax(1)
+    _, logits, idle = model.emissions(features)
+    belief = logits.softmax(1) * (1 - idle[:, None])
     phases, confidence = model.label(features)
     assert phases.tolist() == belief.argmax(1).tolist()
     np.testing.assert_allclose(confidence, belief.amax(1), atol=1e-4)

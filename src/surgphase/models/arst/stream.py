@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from surgphase.models.arst.model import ARST
 from surgphase.models.arst.tecno import History
 from surgphase.models.arst.transformer import NO_PHASE
-from surgphase.models.probe import Emissions, RidgeProbe
+from surgphase.models.probe import Emissions
 from surgphase.models.student import CausalProbe, EmissionStream
-from surgphase.models.temporal import Prediction, calibrate, emissions_of
+from surgphase.models.temporal import PhaseModel, Prediction
 
 # A block is as long as the phase has lasted, within these limits, so frequent changes waste little.
 SHORTEST_BLOCK, LONGEST_BLOCK = 32, 256
@@ -166,40 +166,28 @@ def infer(model: ARST, features: Tensor | NDArray[Any], cci: int = 10) -> Decisi
     )
 
 
-class Refiner(nn.Module):
-    """From one video's features to its phases, each final at most `cci` samples later.
-
-    With `priors`, ARST reads a causal ridge probe's scores and adds to its logits, starting as a
-    no-op. Without, it reads the features and starts at random, as in the paper.
-    """
+class Refiner(PhaseModel):
+    """From one video's features to its phases, each final at most `cci` samples later."""
 
     causal = True
-    calibration: Tensor  # [2]: see `calibrate`
 
     def __init__(self, features: int, phases: int, priors: bool, cci: int, **options: Any) -> None:
         """`options` are `ARST`'s."""
-        super().__init__()
+        super().__init__(features, phases, CausalProbe(features, phases) if priors else None)
         self.arguments = {"features": features, "phases": phases, "priors": priors, "cci": cci}
         self.arguments |= options
-        self.phases, self.cci = phases, cci
-        self.probe: RidgeProbe | None = CausalProbe(features, phases) if priors else None
+        self.cci = cci
         width = features if self.probe is None else self.probe.width + phases
         self.arst = ARST(width, phases, residual=priors, **options)
-        self.register_buffer("calibration", torch.tensor([1.0, 0.0]))
-
-    def emissions(self, features: Tensor) -> Emissions:
-        """The part that gradients do not train, for a whole video [T, features]."""
-        return emissions_of(features.to(self.calibration), self.probe, self.phases)
 
     def inputs(self, emissions: Emissions) -> Tensor:
         """What ARST takes as its features."""
-        return emissions.inputs if self.probe is None else torch.cat(emissions, 1)
+        return emissions.inputs if self.probe is None else torch.cat(emissions[:2], 1)
 
     def label(self, features: Tensor) -> Prediction:
         """The phases of a whole video [T, features]."""
         stream = self.stream()
-        most, rest = stream.push(features), stream.finish()
-        return Prediction(np.r_[most.phases, rest.phases], np.r_[most.confidence, rest.confidence])
+        return stream.push(features).then(stream.finish())
 
     def stream(self) -> "RefinerStream":
         return RefinerStream(self)
@@ -213,18 +201,25 @@ class RefinerStream:
         self._model = model
         self._emissions = EmissionStream(model)
         self._arst = ARSTStream(model.arst, model.cci)
+        self._idle = model.calibration[:0]  # Of the samples that are not final
 
     @torch.inference_mode()
     def push(self, features: Tensor) -> Prediction:
-        return self._prediction(self._arst.push(self._model.inputs(self._emissions.push(features))))
+        return self.decide(self._emissions.push(features))
 
     @torch.inference_mode()
     def skip(self, samples: int) -> Prediction:
-        return self._prediction(self._arst.push(self._model.inputs(self._emissions.skip(samples))))
+        return self.decide(self._emissions.skip(samples))
 
     def finish(self) -> Prediction:
         return self._prediction(self._arst.finish())
 
+    @torch.inference_mode()
+    def decide(self, emissions: Emissions) -> Prediction:
+        self._idle = torch.cat([self._idle, emissions.idle])
+        return self._prediction(self._arst.push(self._model.inputs(emissions)))
+
     def _prediction(self, decisions: Decisions) -> Prediction:
-        raw = torch.from_numpy(decisions.confidences)
-        return Prediction(decisions.phases, calibrate(raw, self._model.calibration.cpu()).numpy())
+        idle, self._idle = self._idle[: len(decisions.phases)], self._idle[len(decisions.phases) :]
+        phases, confidence = (torch.from_numpy(each).to(idle.device) for each in decisions)
+        return self._model.prediction(phases, confidence, idle)

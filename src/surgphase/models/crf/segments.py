@@ -1,0 +1,106 @@
+"""The forward-backward algorithm of a semi-Markov chain, whose segments have explicit durations.
+
+A recording is cut into N blocks, and a segment is a run of blocks. Its score is the sum of its
+emissions, divided by 1 + length / saturation: whatever makes one picture mislead makes its
+neighbours mislead too, so a long stretch is not endless evidence. Time and memory grow with N.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from surgphase.models.crf.recursions import Floats, Ints
+from surgphase.models.runtime import compiled
+
+IMPOSSIBLE = -1e30
+NEGLIGIBLE = 16.0  # Nats below the best
+
+
+class Blocks(NamedTuple):
+    """Sums over the samples before each of the N + 1 edges."""
+
+    edges: Ints  # [N + 1]: the samples themselves
+    emissions: Floats  # [N + 1, K]
+    trends: Floats  # [N + 1, K]: a segment gains what its second half has more than its first
+    clashes: Ints  # [N + 1, K]: the samples known to be of another phase
+    restarts: Floats  # [N + 1], no sum: the odds that an operation which ends here has another next
+
+
+class SemiMarkovChain(NamedTuple):
+    """Durations are tables by a segment's samples, [L + 1, K]. No segment is longer than L."""
+
+    whole: Floats  # The log-probability of a duration
+    opening: Floats  # The same for a recording's first segment, with that of its phase
+    closing: Floats  # And for its last
+    only: Floats  # And for one that is both
+    following: Floats  # [K, K], probabilities
+    ending: Floats  # [K]: of ending an operation, on leaving a phase
+    first: Floats  # [K]: of opening one
+    saturation: float  # In samples
+
+
+@compiled(inline="always", fastmath=True)
+def _score(blocks: Blocks, chain: SemiMarkovChain, i: int, j: int, k: int) -> float:
+    """Of phase k from edge i to edge j."""
+    edges, emissions, trends, clashes, _ = blocks
+    if clashes[j, k] != clashes[i, k]:
+        return IMPOSSIBLE
+    length = edges[j] - edges[i]
+    if j == len(edges) - 1:
+        duration = chain.only[length, k] if i == 0 else chain.closing[length, k]
+    else:
+        duration = chain.opening[length, k] if i == 0 else chain.whole[length, k]
+    trend = trends[i, k] + trends[j, k] - trends[(i + j) // 2, k] - trends[(i + j + 1) // 2, k]
+    evidence = emissions[j, k] - emissions[i, k] + trend
+    return float(duration + evidence / (1 + length / chain.saturation))
+
+
+@compiled(fastmath=True)
+def segment_marginals(blocks: Blocks, chain: SemiMarkovChain) -> tuple[Floats, Floats]:
+    """Each block's probability of each phase [N, K], and each edge's of a restart [N + 1]."""
+    count, phases = len(blocks.edges) - 1, len(chain.first)
+    earliest = np.searchsorted(blocks.edges, blocks.edges - (len(chain.whole) - 1))
+    entering, leaving = np.zeros((count + 1, phases)), np.zeros((count + 1, phases))
+    restart, scores = np.outer(chain.ending, chain.first), np.empty(count)
+    for j in range(1, count + 1):
+        for k in range(phases):
+            best = IMPOSSIBLE
+            for i in range(earliest[j], j):
+                scores[i] = entering[i, k] + _score(blocks, chain, i, j, k)
+                best = max(best, scores[i])
+            total = 1e-30
+            for i in range(earliest[j], j):
+                if scores[i] > best - NEGLIGIBLE:
+                    total += math.exp(scores[i] - best)
+            leaving[j, k] = best + math.log(total)
+        best = leaving[j].max()
+        for k in range(phases):
+            total = 1e-300
+            for h in range(phases):
+                move = chain.following[h, k] + blocks.restarts[j] * restart[h, k]
+                total += math.exp(leaving[j, h] - best) * move
+            entering[j, k] = best + math.log(total)
+
+    # Each edge hands the probability that a phase starts there back to the segments before it.
+    starts, ends = np.zeros((count + 1, phases)), np.zeros((count + 1, phases))
+    restarts = np.zeros(count + 1)
+    ends[count] = np.exp(leaving[count] - leaving[count].max())
+    ends[count] /= ends[count].sum()
+    for j in range(count, 0, -1):
+        for k in range(phases):
+            for h in range(phases):
+                share = starts[j, k] * math.exp(min(leaving[j, h] - entering[j, k], 600.0))
+                anew = share * blocks.restarts[j] * restart[h, k]
+                ends[j, h] += share * chain.following[h, k] + anew
+                restarts[j] += anew
+        for k in range(phases):
+            if ends[j, k] > 1e-9:
+                for i in range(earliest[j], j):
+                    gap = entering[i, k] + _score(blocks, chain, i, j, k) - leaving[j, k]
+                    if gap > -NEGLIGIBLE:
+                        starts[i, k] += ends[j, k] * math.exp(gap)
+    marginals = starts[:count] - ends[:count]
+    for j in range(1, count):
+        marginals[j] += marginals[j - 1]
+    return np.maximum(marginals, 0.0), restarts

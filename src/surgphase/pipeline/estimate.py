@@ -1,0 +1,84 @@
+"""How right the machine's labels are expected to be, in each operation and in the whole archive.
+
+An operation's figure is its mean confidence, which the folds have calibrated. Annotated test and
+validation videos show what error is left in such figures, and move them all.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from surgphase.core.timeline import Timeline, pieces
+from surgphase.pipeline.manifests import Case, Estimate, Labelled
+from surgphase.pipeline.timelines import manual_part
+
+DOUBTFUL = 60.0  # In percent
+FEWEST = 2  # Videos that were labelled without their annotation. With fewer there is no figure.
+# Standard deviations in points: of one video's figure from its accuracy, and of the error that all
+# figures of an archive share before any video has been checked.
+ONE_VIDEO, SHARED = 9.0, 8.0
+NINE_IN_TEN = 1.645  # Standard deviations
+
+
+def with_estimate(videos: Sequence[Labelled]) -> tuple[list[Labelled], Estimate | None]:
+    """The videos with their final figures and flags, and the archive's estimate if it has one."""
+    checked = [
+        each for each in videos if each.unseen and manual_part(each.entry.operation).segments
+    ]
+    errors = {each.entry.name: _error(each) for each in checked}
+    held_out = [errors[v.entry.name] for v in checked if v.entry.operation.split != "train"]
+    shift = sum(held_out) / (len(checked) + (ONE_VIDEO / SHARED) ** 2)
+    enough = len(checked) >= FEWEST
+
+    def final(case: Case) -> Case:
+        if case.expected_accuracy is None:
+            return case
+        figure = round(min(max(case.expected_accuracy + shift, 0), 100), 1)
+        flags = (*case.flags, "doubtful") if figure < DOUBTFUL else case.flags
+        return replace(case, expected_accuracy=figure if enough else None, flags=flags)
+
+    videos = [replace(each, cases=tuple(map(final, each.cases))) for each in videos]
+    figures = (
+        [case.expected_accuracy for case in each.cases if case.expected_accuracy is not None]
+        for each in videos
+    )
+    if not (means := [fmean(each) for each in figures if each]):
+        return videos, None
+    # Where the checked videos differ more than usual, so will the others.
+    usual = fmean(errors.values())
+    squares = sum((each - usual) ** 2 for each in errors.values())
+    variance = (squares + 4 * ONE_VIDEO**2) / (len(errors) + 3)
+    shared = 1 / (1 / SHARED**2 + len(errors) / variance)
+    accuracy, margin = fmean(means), NINE_IN_TEN * math.sqrt(shared + variance / len(means))
+    bounds = max(accuracy - margin, 0), min(accuracy + margin, 100)
+    return videos, Estimate(*(round(each, 1) for each in (accuracy, *bounds)))
+
+
+def _error(video: Labelled) -> float:
+    """The points by which its labels without its annotation are more right than confident."""
+    truth, guessed = manual_part(video.entry.operation), video.unseen or Timeline()
+    total = surplus = 0.0
+    for (start, end), (true, said) in pieces(truth.segments, guessed.segments):
+        if true:
+            total += end - start
+            right = said[0].phase == true[0].phase if said else False
+            surplus += (end - start) * (right - (said[0].confidence if said else 1))
+    return 100 * surplus / total
+
+
+def changed_share(before: Sequence[Labelled], after: Sequence[Labelled]) -> tuple[int, float]:
+    """How many videos' machine labels differ from the last run's, and the share of their time."""
+    earlier = {each.entry.operation.id: each.timeline for each in before}
+    videos, changed, total = 0, 0.0, 0.0
+    for each in after:
+        if old := earlier.get(each.entry.operation.id):
+            spans = [
+                (end - start, [s.phase for s in then] != [s.phase for s in now])
+                for (start, end), (then, now) in pieces(old.segments, each.timeline.segments)
+                if all(s.source == "teacher" for s in (*then, *now))
+            ]
+            videos += any(differs for _, differs in spans)
+            changed += sum(seconds for seconds, differs in spans if differs)
+            total += sum(seconds for seconds, _ in spans)
+    return videos, changed / total if total else 0.0
