@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -92,8 +91,7 @@ def large_archive(root, videos):
             timeline(number).to_csv(root / workspace.ANNOTATIONS / f"{number}.csv", index=False)
     command(root, "dvc", "repro", "pretrain")
     with contextlib.chdir(root):
-        cnn, stride = CNN.read(workspace.CNN), STRIDE.read().seconds
-        cnn = replace(cnn, tuned=[*cnn.tuned, {}])
+        cnn, stride = CNN.read(workspace.CNN).with_untuned(), STRIDE.read().seconds
         for entry in DECODED.read():
             own = stride_of(entry.operation, stride)
             tuned, untuned = feature_paths(cnn, entry.operation, own)

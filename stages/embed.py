@@ -3,7 +3,6 @@
 Folds read those of the CNN before fine-tuning, which owe nothing to the labels that they hold out.
 """
 
-from dataclasses import replace
 from pathlib import Path
 
 from surgphase.archive.snapshot import STRIDE
@@ -19,10 +18,8 @@ from surgphase.pipeline.manifests import DECODED, MINISET
 
 @plain_errors()
 def main() -> None:
-    params, cnn = read_params(), CNN.read(workspace.CNN)
+    params, cnn = read_params(), CNN.read(workspace.CNN).with_untuned()
     miniset, entries, stride = MINISET.read(), DECODED.read(), STRIDE.read().seconds
-    if miniset.folds > 1 and cnn.tuned[0]:
-        cnn = replace(cnn, tuned=[*cnn.tuned, {}])
     kinds = (feature_paths(cnn, entries[0].operation, each) for each in (None, stride))
     store.supersede("features", [path for each in kinds for path in each])
     paths = embed(cnn, [each.operation for each in entries], params.video, params.cluster, stride)

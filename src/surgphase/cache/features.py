@@ -46,8 +46,9 @@ def embed(
 ) -> dict[str, list[Path]]:
     """By content id, the cache's features from each of the CNN's tops.
 
-    With a `stride`, videos that are neither annotated nor held out are sampled coarse to fine.
-    A video that cannot be decoded raises, unless there is a `skip` to tell of it.
+    With a `stride`, videos that are neither annotated nor held out are sampled coarse to fine,
+    for which the last top must be untuned. A video that cannot be decoded raises, unless there is
+    a `skip` to tell of it.
     """
     remote = bool(cluster and cluster.address)
     find = _in_any_precision if remote else feature_paths
@@ -80,7 +81,7 @@ def feature_paths(cnn: CNN, operation: Operation, stride: float | None = None) -
     """Where each top's features belong, if they are computed in this machine's precision."""
     name = f"{digest([cnn.architecture.arithmetic])[:8]}-{_NAME}"
     sampling = []
-    if stride:  # The first top and its classifier choose the samples of all.
+    if stride:  # The first top's classifier chooses the samples of all.
         classifier = b"" if cnn.classifier is None else cnn.classifier.numpy().tobytes()
         sampling = [f"{stride:g}", cnn.keys[0], digest([classifier])]
     ingredients = ([operation.pictures, key, str(VERSION), *sampling] for key in cnn.keys)

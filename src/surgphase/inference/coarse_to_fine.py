@@ -44,11 +44,14 @@ class Sampled(NamedTuple):
 
 
 def fine_samples(coarse: Sampled, classifier: Tensor | None, fps: float) -> list[int]:
-    """The numbers of the samples between those coarse ones that a change may lie between."""
-    features = coarse.features[0]
-    chosen = _jumps(features)
+    """The numbers of the samples between those coarse ones that a change may lie between.
+
+    The first top is the one under `classifier`. The last must be untuned, since fine-tuning makes
+    outside views look like a phase.
+    """
+    chosen = _jumps(coarse.features[-1])
     if classifier is not None:
-        chosen |= _changes(features, classifier) >= LIKELY
+        chosen |= _changes(coarse.features[0], classifier) >= LIKELY
     times = coarse.times.tolist()
     return [
         number

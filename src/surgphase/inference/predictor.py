@@ -35,7 +35,7 @@ class Predictor:
         self.phases, self.models, self.fps = bundle.phases, bundle.models, bundle.video.fps
         self._bundle = bundle
         self._temporal = cache(bundle.temporal)
-        self._embedders: dict[tuple[str, ...], Embedder] = {}
+        self._embedders: dict[tuple[object, ...], Embedder] = {}
 
     def delay(self, using: Using) -> float | None:
         """Seconds that a model looks ahead, or None if it needs the whole video."""
@@ -66,13 +66,13 @@ class Predictor:
         """`predict`, for a video whose decoding has begun."""
         model, teacher = self._temporal(using), self._temporal("teacher")
         # The teacher judges what is familiar, and knows only its own CNN's features.
-        embedder = self._embedder(using, "teacher")
+        embedder = self._embedder(using, "teacher", untuned=bool(playback.stride))
         passes = [Sampled.of(playback.samples(), embedder)]
         features = passes[0].features
         if playback.stride:
             if numbers := fine_samples(passes[0], embedder.classifier, self.fps):
                 passes.append(Sampled.of(playback.again(numbers), embedder))
-            features = filled(passes, playback.duration, self.fps)
+            features = filled(passes, playback.duration, self.fps)[:1]
         phases, confidence = model.label(features[0])
         if isinstance(teacher, Teacher) and (reason := teacher.unfamiliar(features[-1])):
             confidence = np.zeros_like(confidence)
@@ -137,13 +137,14 @@ class Predictor:
         rehearsal.push([Sample(2 / self.fps, blank)])
         return Follower(embedder, model.stream(), self.phases, self.fps)
 
-    def _embedder(self, *models: Using) -> Embedder:
+    def _embedder(self, *models: Using, untuned: bool = False) -> Embedder:
         """With a top for each CNN among these models'. A bundle's CNNs share their trunk."""
         distinct = {self._bundle.files(using).cnn: using for using in models}
-        if (files := tuple(distinct)) not in self._embedders:
+        if (key := (*distinct, untuned)) not in self._embedders:
             cnns = [self._bundle.cnn(using) for using in distinct.values()]
-            self._embedders[files] = Embedder(replace(cnns[0], tuned=[c.tuned[0] for c in cnns]))
-        return self._embedders[files]
+            cnn = replace(cnns[0], tuned=[each.tuned[0] for each in cnns])
+            self._embedders[key] = Embedder(cnn.with_untuned() if untuned else cnn)
+        return self._embedders[key]
 
     def _file_samples(self, path: Path, frame_rate: float | None) -> Generator[Sample, None, None]:
         with closing(Playback(path, with_frame_rate(self._bundle.video, frame_rate))) as playback:

@@ -85,6 +85,10 @@ class CNN:
         """With its first top's weights as the pretrained ones, for others to start from."""
         return replace(self, pretrained=self.pretrained | self.tuned[0], tuned=[{}])
 
+    def with_untuned(self) -> Self:
+        """With a last top that is as it was pretrained."""
+        return replace(self, tuned=[*self.tuned, {}]) if self.tuned[-1] else self
+
     @cached_property
     def keys(self) -> list[str]:
         """For each top, a hash of the network and the weights that give its features."""
