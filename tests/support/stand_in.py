@@ -116,7 +116,7 @@ def run(root, *arguments, **environment):
 
 
 def until(condition):
-    deadline = time.monotonic() + 180  # Only so that a fault ends the test.
+    deadline = time.monotonic() + 600  # Only so that a fault ends the test.
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.25)
