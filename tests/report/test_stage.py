@@ -15,8 +15,8 @@ from workspaces import change_settings, repro, run
 from surgphase.core import workspace
 from surgphase.core.tables import read_rows
 from surgphase.core.timeline import Timeline
-from surgphase.pipeline.journal import read_curves
 from surgphase.pipeline.manifests import COMPLETED, HELD_OUT, MINISET
+from surgphase.report.findings import read_curves
 from surgphase.report.tables import write_segments
 
 

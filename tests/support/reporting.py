@@ -13,7 +13,7 @@ from surgphase.core.timeline import Segment, Timeline
 from surgphase.evaluation.metrics import evaluate
 from surgphase.pipeline.manifests import ALONE, Case, Doubt, Evaluated, Labelled
 from surgphase.report.findings import Findings
-from surgphase.training.optimiser import Curve
+from surgphase.training import Curve
 
 HOSTILE = [
     "</script><script>alert(1)</script>",

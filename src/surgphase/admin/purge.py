@@ -18,6 +18,7 @@ from surgphase.archive.inventory import read_register, take_inventory, write_reg
 from surgphase.archive.safekeeping import is_snapshot
 from surgphase.cache import store as cache
 from surgphase.cache.features import features_in
+from surgphase.clips.pseudonyms import forget_pseudonyms
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import remove_all_but
@@ -92,6 +93,7 @@ def purge(params: Params, *, dry_run: bool = False) -> list[str]:
             return sorted(deleted.videos.values())
         _purge_outputs(deleted)
         _purge_report(deleted)
+        forget_pseudonyms(deleted.videos)
         review.purge(deleted.videos)
         _purge_objects(Path(repo.cache.local.path), deleted)
         site = Path(repo.site_cache_dir).resolve()

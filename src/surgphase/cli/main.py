@@ -4,6 +4,7 @@ import typer
 
 from surgphase.cli.admin import check, confirm, demo, init, purge, recover
 from surgphase.cli.annotate import annotate
+from surgphase.cli.cut import cut
 from surgphase.cli.inference import live, predict
 from surgphase.cli.review import review
 from surgphase.cli.score import score
@@ -21,6 +22,7 @@ app.command()(init)
 app.command()(check)
 app.command()(confirm)
 app.command()(annotate)
+app.command()(cut)
 app.command()(purge)
 app.command()(recover)
 app.command()(predict)

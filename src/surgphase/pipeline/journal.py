@@ -14,11 +14,10 @@ from surgphase.cache.features import features_key
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.hashing import digest
-from surgphase.core.manifest import Manifest
-from surgphase.core.workspace import WORK
 from surgphase.models.backbone.kernels import arithmetic
+from surgphase.pipeline.manifests import curves_of
+from surgphase.training import Curve
 from surgphase.training.checkpoints import Checkpoints, Journal
-from surgphase.training.optimiser import Curve
 
 
 @contextmanager
@@ -34,7 +33,7 @@ def resumable(stage: str, params: Params) -> Iterator[Journal]:
             shutil.rmtree(other)
     curves: dict[str, Curve] = {}
     yield Journal(Checkpoints(folder, params.checkpoint_seconds), curves)
-    _manifest(stage).write({name: curve for name, curve in curves.items() if "/" not in name})
+    curves_of(stage).write({name: curve for name, curve in curves.items() if "/" not in name})
     shutil.rmtree(home, ignore_errors=True)
 
 
@@ -55,12 +54,3 @@ def _content(path: Path) -> str:
         return features_key(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def read_curves() -> dict[str, Curve]:
-    manifests = map(_manifest, ["pretrain", "teacher", "student", "refine"])
-    return {k: v for each in manifests if each.path.exists() for k, v in each.read().items()}
-
-
-def _manifest(stage: str) -> Manifest[dict[str, Curve]]:
-    return Manifest(WORK / stage / "curves.json", dict[str, Curve])

@@ -10,10 +10,11 @@ from typing import Literal
 from surgphase.archive.operations import Entry, Operation
 from surgphase.archive.snapshot import Snapshot
 from surgphase.core.manifest import Manifest
-from surgphase.core.timeline import Stretch, Timeline
+from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.core.workspace import TEACHER, WORK
 from surgphase.errors import Problem
 from surgphase.evaluation import Scored
+from surgphase.training import Curve
 
 ALONE = "student_alone"  # The student as the mini-set's annotations alone would have taught it
 
@@ -88,6 +89,7 @@ class Labelled:
     cases: tuple[Case, ...] = ()
     outside: tuple[Stretch, ...] = ()  # Where the camera does not show the operative field
     unseen: Timeline | None = None  # If it is annotated: by a teacher that never saw that
+    likely: tuple[Segment, ...] = ()  # All that may belong to each phase. They overlap.
 
 
 LABELLED = Manifest(WORK / "labelled" / "videos.json", list[Labelled])
@@ -107,3 +109,7 @@ class Evaluated:
 EVALUATED = Manifest(WORK / "evaluate" / "results.json", Evaluated)
 UNSEEN = Manifest(TEACHER.with_name("unseen.json"), dict[str, Timeline])  # By their folds
 CROSS_VALIDATED = Manifest(TEACHER.with_name("folds.json"), Scored)  # Only if there were folds
+
+
+def curves_of(stage: str) -> Manifest[dict[str, Curve]]:
+    return Manifest(WORK / stage / "curves.json", dict[str, Curve])

@@ -22,7 +22,8 @@ from surgphase.models.weights import read_model
 from surgphase.pipeline.datasets import example
 from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.manifests import UNSEEN, Case, Flag, Labelled
-from surgphase.pipeline.timelines import completed
+from surgphase.pipeline.margins import likely_stretches
+from surgphase.pipeline.timelines import completed, sample_labels
 
 NEGLIGIBLE = 0.05  # An operation with a smaller share of machine labels counts as annotated.
 
@@ -58,7 +59,11 @@ class Labeller:
         edges = np.flatnonzero(np.diff(posterior.outside, prepend=False, append=False))
         seconds = (edges / params.video.fps).clip(max=operation.duration).reshape(-1, 2).tolist()
         outside = tuple(Stretch(*each) for each in seconds)
-        return Labelled(entry, timeline, doubts, unfamiliar, cases, outside, unseen)
+        guessed = sample_labels(operation, len(confidence), params) < 0
+        likely = likely_stretches(
+            posterior.belief, guessed, params.phases, params.video.fps, len(cases)
+        )
+        return Labelled(entry, timeline, doubts, unfamiliar, cases, outside, unseen, likely)
 
     def unaided(self, operation: Operation, features: Path) -> Operation:
         """The operation with the teacher's phases in place of its annotation."""

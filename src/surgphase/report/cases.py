@@ -33,9 +33,6 @@ def case_rows(
     """By name and time. The seconds are sums over the rows of `outputs/labels`."""
     rows = []
     for video in sorted(videos, key=lambda each: each.entry.name):
-        if not video.cases and (whole := video.timeline.segments):
-            flags = ("unfamiliar",) * bool(video.unfamiliar)
-            video = replace(video, cases=(Case(whole[0].start, whole[-1].end, None, flags),))  # type: ignore[arg-type]
         later = [case.start for case in video.cases[1:]]
         for case, start, end in zip(video.cases, [0, *later], [*later, math.inf], strict=False):
             segments = to_milliseconds(video.timeline.segments, start, end)

@@ -17,7 +17,6 @@ from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import Problem
 from surgphase.evaluation import Scored
 from surgphase.inference.bundle import Card, base_bundle
-from surgphase.pipeline.journal import read_curves
 from surgphase.pipeline.manifests import (
     ALONE,
     COLUMNS,
@@ -29,9 +28,10 @@ from surgphase.pipeline.manifests import (
     Estimate,
     Evaluated,
     Labelled,
+    curves_of,
 )
 from surgphase.pipeline.publishing import report_problems
-from surgphase.training.optimiser import Curve
+from surgphase.training import Curve
 
 LIBRARIES = ("surgphase", "torch", "timm", "av", "numpy", "dvc")
 
@@ -65,7 +65,7 @@ def gather(params: Params, *, full_run: bool) -> Findings:
         params,
         LABELLED.read(),
         COLUMNS.read(),
-        ESTIMATE.read() if ESTIMATE.path.exists() else None,
+        ESTIMATE.read(),
         MINISET.read().train,
         base.card if (base := base_bundle(params)) else None,
         date.today(),
@@ -89,6 +89,11 @@ def _earlier_evaluation(phases: list[str]) -> Evaluated | None:
         return None
     timelines = (each for model in evaluated.predicted.values() for each in model.values())
     return evaluated if all(s.phase in phases for t in timelines for s in t.segments) else None
+
+
+def read_curves() -> dict[str, Curve]:
+    manifests = map(curves_of, ["pretrain", "teacher", "student", "refine"])
+    return {k: v for each in manifests if each.path.exists() for k, v in each.read().items()}
 
 
 def read_study(runs: Path) -> dict[str, list[tuple[int, float]]]:

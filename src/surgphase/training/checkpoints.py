@@ -15,7 +15,7 @@ from torch import Tensor
 
 from surgphase.models.runtime import device
 from surgphase.models.weights import State, read_weights, write_weights
-from surgphase.training.optimiser import Curve
+from surgphase.training import Curve
 
 FINISH_SOONER = 10  # A finished loop is worth saving this many times sooner than a running one.
 

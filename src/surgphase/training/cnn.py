@@ -20,9 +20,10 @@ from surgphase.core.progress import progress
 from surgphase.models.backbone.cnn import CNN, picture_tensor
 from surgphase.models.backbone.network import PREFIX
 from surgphase.models.runtime import device, parallel_map, pictures_at_once, precision
+from surgphase.training import Curve
 from surgphase.training.checkpoints import NO_JOURNAL, Journal, Stateful
 from surgphase.training.examples import SNIPPET, sample_weights
-from surgphase.training.optimiser import BestCheckpoint, Curve, Optimiser
+from surgphase.training.optimiser import BestCheckpoint, Optimiser
 
 VALIDATION_PICTURES = 256
 BANK_BYTES = 2**28  # For the trunk's activations that are kept for reuse

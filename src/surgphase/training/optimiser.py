@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -12,18 +11,10 @@ from torch import Tensor, nn
 
 from surgphase.config.sections import Schedule
 from surgphase.errors import UserError
-
-Points = list[tuple[int, float]]  # The steps done, and a value
-
+from surgphase.training import Points
 
 WARM_UP = 0.2  # Of the steps, when annealing.
 FEWEST_POINTS, MOST_POINTS = 5, 40  # In a curve of the loss.
-
-
-@dataclass(frozen=True)
-class Curve:
-    loss: Points  # The mean over the steps since the point before
-    validation: Points  # Accuracy in percent. Empty without validation videos.
 
 
 class Optimiser:

@@ -15,10 +15,11 @@ from surgphase.models.runtime import device
 from surgphase.models.student import Student
 from surgphase.models.teacher import Teacher
 from surgphase.models.temporal import Kind, TemporalModel
+from surgphase.training import Curve
 from surgphase.training.calibration import fit_calibration
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example, sample_weights
-from surgphase.training.optimiser import BestCheckpoint, Curve, Optimiser
+from surgphase.training.optimiser import BestCheckpoint, Optimiser
 from surgphase.training.probe import fit_causal_probe, fit_outside
 from surgphase.training.self_training import fit_offline_probe
 
