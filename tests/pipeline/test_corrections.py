@@ -20,8 +20,11 @@ from surgphase.cache import pictures
 from surgphase.cache.features import features_in, read_features
 from surgphase.config.params import read_params
 from surgphase.core import workspace
+from surgphase.errors import UserError
+from surgphase.models.outside import OutsideDetector
 from surgphase.pipeline.datasets import student_examples
 from surgphase.pipeline.manifests import LABELLED, TUNING
+from surgphase.review.exporting import outside_views
 from surgphase.video.recording import VideoError
 
 TO_LABELS = ["scan", "sample", "frames", "embed", "teacher", "self_train", "pseudo_label"]
@@ -116,6 +119,22 @@ def test_check_says_what_the_next_run_will_embed(here):
     tunes, dense, *_ = next_run()
     assert "Fine-tunes the CNN, since the annotated videos have grown" in tunes
     assert dense.startswith("Embeds every sample of 4 videos")
+
+
+def test_a_copy_for_review_is_blurred_by_every_sample(here, monkeypatch):
+    looked_at = []
+
+    def views(_, rows):
+        looked_at.append(pictures_in(rows) / len(rows))
+        return torch.arange(len(rows)) == 101
+
+    monkeypatch.setattr(OutsideDetector, "views", views)
+    [video] = (each for each in LABELLED.read() if each.entry.name == "synthetic05")
+    assert (50.5, 51) in outside_views(video, read_params())
+    assert min(looked_at) > 0.9
+    change_settings(Path(), video={"fps": 1})
+    with pytest.raises(UserError, match="dvc repro"):
+        outside_views(video, read_params())
 
 
 def test_folds_read_features_that_no_label_has_touched(here):

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 
+from surgphase.archive.snapshot import STRIDE, stride_of
+from surgphase.cache import store
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
-from surgphase.core.timeline import NO_OPERATION, Timeline
+from surgphase.core.timeline import NO_OPERATION, Stretch, Timeline, merged
 from surgphase.errors import UserError
-from surgphase.pipeline.manifests import Labelled
+from surgphase.pipeline.manifests import DECODED, LABELLED, Labelled
 from surgphase.review import elan, folder, label_studio
 from surgphase.review.candidates import current, named, sound_inventory, suggestions
 from surgphase.review.copies import write_copy
@@ -57,7 +59,8 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         copy = folder.copy_of(name, ids[name])
         seen = any(each.source == "teacher" for each in labelled[name].timeline.stated)
         try:
-            write_copy(videos[name], params.video, copy, labelled[name].outside if blur else ())
+            outside = outside_views(labelled[name], params) if blur else ()
+            write_copy(videos[name], params.video, copy, outside)
         except VideoError as error:
             result.faults.append(f"{name} is not exported. {error}")
             continue
@@ -73,6 +76,28 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         write_text(folder.CONFIG, label_studio.config(params.phases))
         write_text(folder.START, label_studio.START)
     return result
+
+
+def outside_views(video: Labelled, params: Params) -> Sequence[Stretch]:
+    """A coarse pass can miss a brief one, so such a video is embedded in every sample now."""
+    stride = STRIDE.read().seconds if STRIDE.path.exists() else None
+    sampled = {each.operation.id: each for each in DECODED.read()} if stride else {}
+    entry = sampled.get(video.entry.operation.id)
+    if not (entry and stride_of(entry.operation, stride) and LABELLED.path.exists()):
+        return video.outside
+
+    # These import torch, which takes seconds.
+    from surgphase.cache.features import embed
+    from surgphase.cache.pictures import possible_paths
+    from surgphase.models.backbone.cnn import CNN
+    from surgphase.pipeline.pseudo_labels import Labeller
+
+    kinds = map(store.kind, possible_paths(entry.operation.id, params.video))
+    trained = workspace.CNN.exists() and workspace.TEACHER.exists()
+    if not (trained and entry.operation.pictures in kinds):
+        raise UserError("outside views cannot be looked for. Run `dvc repro pseudo_label` first.")
+    [[features]] = embed(CNN.read(workspace.CNN), [entry.operation], params.video).values()
+    return merged([*video.outside, *Labeller(params).label(entry, features).outside])
 
 
 def hand_out(video: Labelled, suggestion: Suggestion | None, now: float, number: int) -> Handout:
