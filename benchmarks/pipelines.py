@@ -19,7 +19,7 @@ from footage import FFMPEG, KEPT
 from timing import command, verdict, within
 
 from surgphase.admin.scaffold import create_workspace, upgrade_workspace
-from surgphase.archive.snapshot import STRIDE, stride_of
+from surgphase.archive.tuning import STRIDE, stride_of
 from surgphase.cache.features import feature_paths, write_features
 from surgphase.config.editing import with_settings
 from surgphase.config.params import make_params

@@ -14,12 +14,13 @@ from dataclasses import replace
 import baselines
 import cholec6
 import numpy as np
-import quality
 import torch
+from sklearn.metrics import f1_score
 
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
-from surgphase.training.temporal import train_temporal
+from surgphase.training.examples import Example
+from surgphase.training.teacher import train_teacher
 
 PARAMS = cholec6.PARAMS
 ARITHMETIC = {"float32": {}, "default": {}, "AVX2": baselines.AVX2}
@@ -46,9 +47,15 @@ def features(name):
 
 def labels(trained_on, run_on, size):
     for labelled, others in cholec6.splits(size):
-        examples = quality.examples(trained_on, labelled)
-        model = train_temporal("cnn-bilstm-crf", examples, [], quality.PHASES, PARAMS.teacher, 0)
+        truth = cholec6.operations()[1]
+        examples = [Example(trained_on[v].clone, torch.from_numpy(truth[v])) for v in labelled]
+        model = train_teacher(examples, [], len(PARAMS.phases), PARAMS.teacher, 0)
         yield from ((video, model.label(run_on[video]).phases) for video in others)
+
+
+def scores(video, phases):
+    truth = cholec6.operations()[1][video]
+    return 100 * np.mean(truth == phases), 100 * f1_score(truth, phases, average="macro")
 
 
 def main():
@@ -60,7 +67,7 @@ def main():
             results = {(a, b): list(labels(made[a], made[b], size)) for a, b in pairs}
         joined = {pair: np.concatenate([p for _, p in each]) for pair, each in results.items()}
         for pair, each in results.items():
-            accuracy, f1 = np.mean([quality.scores(*one) for one in each], 0)
+            accuracy, f1 = np.mean([scores(*one) for one in each], 0)
             same = np.mean(joined[pair] == joined["float32", "float32"])
             print(f"| {size} | {' | '.join(pair)} | {accuracy:.1f} / {f1:.1f} | {same:.1%} |")
 

@@ -5,7 +5,7 @@ Folds read those of the CNN before fine-tuning, which owe nothing to the labels 
 
 from pathlib import Path
 
-from surgphase.archive.snapshot import STRIDE
+from surgphase.archive.tuning import STRIDE
 from surgphase.cache import store
 from surgphase.cache.features import embed, feature_paths, link_features
 from surgphase.config.params import read_params

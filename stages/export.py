@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from surgphase.archive.snapshot import STRIDE
+from surgphase.archive.tuning import STRIDE
 from surgphase.config.params import Params, read_params
 from surgphase.core import workspace
 from surgphase.core.files import scratch

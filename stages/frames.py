@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from surgphase.archive.minisets import labels_a_sample, require_labelled_sample
 from surgphase.archive.operations import FOUND, Entry, Operation
-from surgphase.archive.snapshot import SNAPSHOT, STRIDE, Stride, choose_stride
+from surgphase.archive.tuning import STRIDE, TUNING_SET, Stride, choose_stride
 from surgphase.cache.pictures import decode_all
 from surgphase.config.params import read_params
 from surgphase.core import workspace
@@ -18,7 +18,7 @@ from surgphase.pipeline.retries import last_decoded
 @plain_errors()
 def main() -> None:
     params, found, chosen = read_params(), FOUND.read(), manifests.CHOSEN.read()
-    stride = choose_stride(snapshot := SNAPSHOT.read(), params)
+    stride = choose_stride(tuning := TUNING_SET.read(), params)
     outcomes = decode_all(found, params.video, params.cluster, stride)
     results = list(progress(outcomes, "Sampling videos", len(found)))
     decoded = {each.operation.id: each for each in results if isinstance(each, Entry)}
@@ -54,7 +54,7 @@ def main() -> None:
         return [replace(decoded[each.id].operation, timeline=each.timeline) for each in kept]
 
     manifests.TUNING.write(
-        replace(snapshot, train=as_they_were(snapshot.train), val=as_they_were(snapshot.val))
+        replace(tuning, train=as_they_were(tuning.train), val=as_they_were(tuning.val))
     )
     STRIDE.write(Stride(stride))
     manifests.DECODED.write(list(decoded.values()))

@@ -1,4 +1,4 @@
-"""Fine-tune the CNN on the snapshot of the manual labels."""
+"""Fine-tune the CNN on the tuning set."""
 
 from surgphase.config.params import read_params
 from surgphase.core import workspace

@@ -1,10 +1,10 @@
 """Choose the mini-set: the annotated videos that the teacher learns from.
 
-The CNN learns from a snapshot of it, which small changes leave as it is.
+The CNN learns from the tuning set, a copy of its manual labels, which small changes leave as it is.
 """
 
 from surgphase.archive.minisets import teachers_videos
-from surgphase.archive.snapshot import SNAPSHOT, next_snapshot
+from surgphase.archive.tuning import TUNING_SET, next_tuning_set
 from surgphase.config.params import read_params
 from surgphase.errors import UserError, plain_errors
 from surgphase.pipeline.manifests import ANNOTATED, CHOSEN, MiniSet
@@ -19,12 +19,12 @@ def main() -> None:
     train = teachers_videos(annotated.operations, annotated.annotate_first, params)
     val = [each for each in annotated.operations if each.split == "val"]
     CHOSEN.write(MiniSet(train, val, params.sample.folds))
-    snapshot, reason = next_snapshot(train + val, params)
-    SNAPSHOT.write(snapshot)
+    tuning, reason = next_tuning_set(train + val, params)
+    TUNING_SET.write(tuning)
     also = f", and from the model in {params.start_from}" if params.start_from else ""
     print(f"The teacher learns from {len(train)} videos{also}.")
     if reason and not params.start_from:
-        print(f"The CNN is fine-tuned on {len(snapshot.train)}, since {reason}.")
+        print(f"The CNN is fine-tuned on {len(tuning.train)}, since {reason}.")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import surgphase
 from surgphase.archive.inventory import inspect_data
 from surgphase.archive.operations import FOUND
 from surgphase.archive.preflight import preflight
-from surgphase.archive.snapshot import STRIDE
+from surgphase.archive.tuning import STRIDE
 from surgphase.cache import pictures
 from surgphase.cache.features import features_in, read_features
 from surgphase.config.params import read_params

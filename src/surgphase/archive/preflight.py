@@ -18,7 +18,7 @@ from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
 from surgphase.archive.minisets import annotate_first, require_labelled_sample, teachers_videos
 from surgphase.archive.operations import FOUND, Operation, Video
-from surgphase.archive.snapshot import SNAPSHOT, STRIDE, choose_stride, next_snapshot, stride_of
+from surgphase.archive.tuning import STRIDE, TUNING_SET, choose_stride, next_tuning_set, stride_of
 from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
 from surgphase.core.timeline import Segment, Timeline, clock
@@ -196,13 +196,13 @@ def _cost(
     """What the next run will do with pixels, which is nearly all of its time, and its stride."""
     annotated = [_operation(video) for video in miniset]
     earlier: dict[str, Operation] = {}
-    if SNAPSHOT.path.exists() and workspace.CNN.exists():
+    if TUNING_SET.path.exists() and workspace.CNN.exists():
         with suppress(FileNotFoundError, ValidationError, VideoError):
             annotated = [replace(_operation(v), id=content_id(v.recording.parts)) for v in miniset]
             earlier = {entry.name: entry.operation for entry in FOUND.read()}
-    snapshot, reason = next_snapshot(annotated, params)
+    tuning, reason = next_tuning_set(annotated, params)
     reason = reason if earlier else "there is none yet"
-    stride = choose_stride(snapshot, params)
+    stride = choose_stride(tuning, params)
     last = STRIDE.read().seconds if STRIDE.path.exists() else None
 
     def is_embedded(video: Video) -> bool:

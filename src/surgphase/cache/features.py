@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from surgphase.archive.operations import Operation
-from surgphase.archive.snapshot import stride_of
+from surgphase.archive.tuning import stride_of
 from surgphase.cache import store
 from surgphase.cache.executor import executor
 from surgphase.cache.pictures import fine_pictures, pictures

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from surgphase.archive.identity import Memo, changed, content_id
 from surgphase.archive.operations import FOUND, Entry, Operation
-from surgphase.archive.snapshot import stride_of
+from surgphase.archive.tuning import stride_of
 from surgphase.cache import store
 from surgphase.cache.executor import executor
 from surgphase.config.sections import ClusterSettings, VideoSettings

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import torch
 
 from surgphase.archive.operations import Operation
-from surgphase.archive.snapshot import STRIDE, stride_of
+from surgphase.archive.tuning import STRIDE, stride_of
 from surgphase.cache import store
 from surgphase.cache.features import embed, feature_paths, features_in, read_features
 from surgphase.cache.pictures import pictures

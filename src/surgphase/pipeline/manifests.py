@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from surgphase.archive.operations import Entry, Operation
-from surgphase.archive.snapshot import Snapshot
+from surgphase.archive.tuning import TuningSet
 from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.core.workspace import TEACHER, WORK
@@ -40,7 +40,7 @@ RETRIES = Manifest(WORK / "scan" / "retries.json", dict[str, str])
 CHOSEN = Manifest(WORK / "sample" / "miniset.json", MiniSet)
 DECODED = Manifest(WORK / "frames" / "videos.json", list[Entry])
 MINISET = Manifest(WORK / "frames" / "miniset.json", MiniSet)
-TUNING = Manifest(WORK / "frames" / "tuning.json", Snapshot)  # As far as it can be decoded
+TUNING = Manifest(WORK / "frames" / "tuning.json", TuningSet)  # As far as it can be decoded
 HELD_OUT = Manifest(WORK / "frames" / "held_out.json", list[Entry])
 UNDECODABLE = Manifest(WORK / "frames" / "problems.json", list[tuple[Entry, Problem]])
 UNFAMILIAR = Manifest(WORK / "labelled" / "problems.json", list[tuple[Entry, Problem]])

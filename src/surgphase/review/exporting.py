@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 
-from surgphase.archive.snapshot import STRIDE, stride_of
+from surgphase.archive.tuning import STRIDE, stride_of
 from surgphase.cache import store
 from surgphase.config.params import Params
 from surgphase.core import workspace

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from surgphase.archive.operations import Operation
-from surgphase.archive.snapshot import SNAPSHOT, Snapshot, choose_stride, next_snapshot
+from surgphase.archive.tuning import TUNING_SET, TuningSet, choose_stride, next_tuning_set
 from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
 
@@ -22,9 +22,9 @@ VAL = video("v", split="val")
 @pytest.fixture(autouse=True)
 def tuned_on_four(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    snapshot, reason = next_snapshot([*FOUR, VAL], PARAMS)
-    assert (snapshot.train, snapshot.val) == (FOUR, [VAL]) and reason
-    SNAPSHOT.write(snapshot)
+    tuning, reason = next_tuning_set([*FOUR, VAL], PARAMS)
+    assert (tuning.train, tuning.val) == (FOUR, [VAL]) and reason
+    TUNING_SET.write(tuning)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def tuned_on_four(tmp_path, monkeypatch):
     ids=["the same", "small edits", "reviews", "a fifth video", "snippets"],
 )
 def test_it_stands_through_small_changes(miniset):
-    assert next_snapshot(miniset, PARAMS) == (SNAPSHOT.read(), "")
+    assert next_tuning_set(miniset, PARAMS) == (TUNING_SET.read(), "")
 
 
 @pytest.mark.parametrize(
@@ -55,9 +55,9 @@ def test_it_stands_through_small_changes(miniset):
 )
 def test_a_new_one_is_what_a_run_from_nothing_takes(miniset, settings, reason):
     params = make_params(phases=PARAMS.phases, **settings)
-    snapshot, given = next_snapshot(miniset, params)
-    SNAPSHOT.path.unlink()
-    assert reason in given and snapshot == next_snapshot(miniset, params)[0]
+    tuning, given = next_tuning_set(miniset, params)
+    TUNING_SET.path.unlink()
+    assert reason in given and tuning == next_tuning_set(miniset, params)[0]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,6 @@ def test_a_new_one_is_what_a_run_from_nothing_takes(miniset, settings, reason):
     ],
 )
 def test_the_stride_follows_the_shortest_phase(shortest, settings, stride):
-    snapshot = Snapshot([video("a", 1), video("b", shortest), video("c", 500)], [], "")
-    assert choose_stride(snapshot, make_params(**settings)) == stride
-    assert choose_stride(replace(snapshot, train=[]), make_params(**settings)) is None
+    tuning = TuningSet([video("a", 1), video("b", shortest), video("c", 500)], [], "")
+    assert choose_stride(tuning, make_params(**settings)) == stride
+    assert choose_stride(replace(tuning, train=[]), make_params(**settings)) is None

@@ -1,7 +1,7 @@
-"""The annotations that the CNN is fine-tuned on, and the rule by which they are taken anew.
+"""The tuning set: the annotations that the CNN is fine-tuned on, and when they are taken anew.
 
-A new CNN means embedding the whole archive again. So it learns from a snapshot of the manual
-labels, which stands until they differ from it in earnest. Before the first run they differ wholly.
+A new CNN means embedding the whole archive again. So it learns from a copy of the manual labels,
+which stands until they differ from it in earnest. The stride of coarse passes comes with it.
 """
 
 import math
@@ -30,7 +30,7 @@ FEWEST_SKIPPED = 4  # Samples a stride. With fewer, two passes are no quicker th
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class TuningSet:
     train: list[Operation]  # With their manual labels only
     val: list[Operation]
     settings: str  # A hash of those that would have the CNN fine-tuned again anyway
@@ -41,28 +41,28 @@ class Stride:
     seconds: float | None  # Of a coarse pass. None if every video gets every sample.
 
 
-SNAPSHOT = Manifest(WORK / "sample" / "snapshot.json", Snapshot)
+TUNING_SET = Manifest(WORK / "sample" / "tuning.json", TuningSet)
 STRIDE = Manifest(WORK / "frames" / "stride.json", Stride)
 
 
-def next_snapshot(miniset: Sequence[Operation], params: Params) -> tuple[Snapshot, str]:
+def next_tuning_set(miniset: Sequence[Operation], params: Params) -> tuple[TuningSet, str]:
     """For these training and validation videos. With it, why it is a new one, if it is."""
     miniset = [] if params.start_from else miniset  # Another's CNN is kept as it is.
     manual = [replace(each, timeline=_manual(each)) for each in miniset if _seconds(each)]
     video = params.video.model_dump_json(exclude={"stall_seconds", "folder_frame_rate"})
     chosen = params.sample.size, params.sample.repeat, params.seed, params.phases
-    new = Snapshot(
+    new = TuningSet(
         [each for each in manual if each.split == "train"],
         [each for each in manual if each.split == "val"],
         digest([repr(chosen), video, params.pretrain.model_dump_json()]),
     )
     with suppress(FileNotFoundError, ValidationError):
-        reason = _outdated(old := SNAPSHOT.read(), new, miniset)
+        reason = _outdated(old := TUNING_SET.read(), new, miniset)
         return new if reason else old, reason
     return new, "this is the first run"
 
 
-def _outdated(old: Snapshot, new: Snapshot, miniset: Sequence[Operation]) -> str:
+def _outdated(old: TuningSet, new: TuningSet, miniset: Sequence[Operation]) -> str:
     if old.settings != new.settings:
         return "its settings have changed"
     present = {(each.id, each.split): each for each in miniset if _seconds(each)}
@@ -92,14 +92,14 @@ def _seconds(operation: Operation) -> float:
     return sum(each.end - each.start for each in _manual(operation).segments)
 
 
-def choose_stride(snapshot: Snapshot, params: Params) -> float | None:
+def choose_stride(tuning: TuningSet, params: Params) -> float | None:
     """The seconds between the samples of a coarse pass, or None if one pass is to take them all."""
     if not params.embed.coarse_to_fine:
         return None
     if base := base_bundle(params):
         return base.stride("teacher")
     visits: dict[str, list[Segment]] = defaultdict(list)
-    for operation in snapshot.train:
+    for operation in tuning.train:
         for segment in _manual(operation).segments:
             visits[segment.phase].append(segment)
     lengths = (statistics.median(s.end - s.start for s in each) for each in visits.values())
