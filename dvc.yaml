@@ -41,6 +41,7 @@ stages:
     cmd: sh flows/python.sh -m flows.stage stages/embed.py
     deps:
       - work/code/embed
+      - work/code/base
       - work/frames/miniset.json
       - work/frames/stride.json
       - work/frames/videos.json

@@ -25,7 +25,8 @@ def main() -> None:
     paths = embed(cnn, [each.operation for each in entries], params.video, params.cluster, stride)
 
     def link(folder: Path, videos: list[str]) -> None:
-        views = (0, -1) if miniset.folds > 1 else (0,)
+        of_folds = 0 if params.start_from else -1  # Another's top has seen no label from here.
+        views = (0, of_folds) if miniset.folds > 1 else (0,)
         named = {f"{n}/{video}": paths[video][v] for n, v in enumerate(views) for video in videos}
         link_features(folder, named)
 

@@ -142,7 +142,7 @@ def _starting_cnn(train: Sequence[Operation], params: Params) -> CNN:
     from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
 
     if base := base_bundle(params):
-        cnn = base.cnn("teacher").merged()
+        cnn = base.cnn("teacher")
         int8 = cnn.architecture.int8 and params.pretrain.int8
         cnn = replace(cnn, architecture=replace(cnn.architecture, int8=int8))
     else:
@@ -174,7 +174,7 @@ def tune_cnn(
 
     cnn = _starting_cnn(train, params)
     if not train:
-        return replace(cnn, tuned=[{}])
+        return replace(cnn, tuned=cnn.tuned or [{}])
     return fine_tune(
         cnn,
         *pool_snippets([footage(each) for each in train], [range(len(train))]),

@@ -74,7 +74,7 @@ class _Note:
 def _unpickled(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
-            return CNN.read(path).merged().pretrained if _is_ours(path) else load_file(path)
+            return _safetensors(path)
         foreign = ["argparse.Namespace"]  # The format before torch 1.6 cannot be asked.
         if zipfile.is_zipfile(path):
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
@@ -90,9 +90,13 @@ def _unpickled(path: Path) -> object:
         ) from None
 
 
-def _is_ours(path: Path) -> bool:
+def _safetensors(path: Path) -> State:
+    """Of a bundle's CNN, the fine-tuned weights."""
     with safe_open(path, "pt") as file:
-        return "arguments" in (file.metadata() or {})
+        if "arguments" not in (file.metadata() or {}):
+            return load_file(path)
+    cnn = CNN.read(path)
+    return cnn.pretrained | cnn.tuned[0]
 
 
 def _flattened(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:

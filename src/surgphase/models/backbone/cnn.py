@@ -81,10 +81,6 @@ class CNN:
         classifier = self.classifier if tops[0] == 0 else None
         return replace(self, tuned=[self.tuned[top] for top in tops], classifier=classifier)
 
-    def merged(self) -> Self:
-        """With its first top's weights as the pretrained ones, for others to start from."""
-        return replace(self, pretrained=self.pretrained | self.tuned[0], tuned=[{}])
-
     def with_untuned(self) -> Self:
         """With a last top that is as it was pretrained."""
         return replace(self, tuned=[*self.tuned, {}]) if self.tuned[-1] else self
