@@ -5,11 +5,13 @@ import shutil
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 from xml.etree import ElementTree
 
 import av
+import numpy as np
 import pytest
 from reviewing import (
     ODD,
@@ -27,9 +29,10 @@ from workspaces import repro, run
 
 from surgphase.admin.purge import purge
 from surgphase.config.params import read_params
+from surgphase.core.timeline import Stretch
 from surgphase.errors import UserError
 from surgphase.labels.formats.reviews import TIER
-from surgphase.pipeline.manifests import ANNOTATED, CHOSEN
+from surgphase.pipeline.manifests import ANNOTATED, CHOSEN, LABELLED
 from surgphase.review import folder
 from surgphase.review.label_studio import config
 
@@ -178,6 +181,24 @@ def test_names_stay_text(archive):
         (8000, 2000, "Doubt: near <a> change --> of phase"),
         (9000, 3400, "Close (50%)"),
     ]
+
+
+def sharpness(copy):
+    with av.open(copy) as container:
+        frames = (frame.to_ndarray(format="gray").astype(float) for frame in container.decode())
+        return np.array([np.abs(np.diff(each, 2)).mean() for each in frames])
+
+
+def test_outside_views_are_blurred_unless_that_is_not_wanted(archive):
+    assert "Nothing is blurred" in command("export", "op").stdout
+    (copy,) = folder.VIDEOS.glob("*.mp4")
+    clear = sharpness(copy)
+    LABELLED.write([replace(each, outside=(Stretch(0, 1),)) for each in LABELLED.read()])
+    Path("data/labels/op.csv").write_text("start,end,phase\n11,12,no operation\n")
+    assert "0:07 is blurred" in command("export", "op").stdout
+    assert np.flatnonzero(sharpness(copy) > clear / 2).tolist() == list(range(3 * 5, 8 * 5))
+    assert " is blurred" not in command("export", "op", "--no-blur").stdout
+    assert (sharpness(copy) == clear).all()
 
 
 def test_a_second_export_keeps_an_edited_elan_file_and_the_copy(archive):

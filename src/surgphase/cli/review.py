@@ -72,6 +72,7 @@ def export_videos(
 ) -> None:
     """Write a Label Studio project, ELAN files and WebVTT to review/."""
     from surgphase.config.params import read_params
+    from surgphase.core.timeline import clock
     from surgphase.review import folder
     from surgphase.review.exporting import export
 
@@ -84,6 +85,10 @@ def export_videos(
             task = "correct the labels" if each.guesses else "annotate from scratch"
             kept = ", beside an ELAN file that was edited" * (each.elan.stem != each.copy.stem)
             say(f"{each.name}: {task}{kept}", f"{INDENT}{each.elan}")
+            if each.blurred:
+                say(f"{INDENT}{clock(round(each.blurred))} is blurred. --no-blur shows it all.")
+            elif blur and each.blurred is None:
+                say(f"{INDENT}Nothing is blurred: finding outside views takes a trained teacher.")
         say(
             "",
             "In ELAN: correct a file above, save it, and run `surgphase review import`.",

@@ -6,17 +6,16 @@ from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 
-from surgphase.archive.tuning import STRIDE, stride_of
-from surgphase.cache import store
+from surgphase.archive.operations import Entry
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
 from surgphase.core.timeline import NO_OPERATION, Stretch, Timeline, merged
-from surgphase.errors import UserError
-from surgphase.pipeline.manifests import DECODED, LABELLED, Labelled
+from surgphase.errors import Problem, UserError
+from surgphase.pipeline.manifests import Labelled
 from surgphase.review import elan, folder, label_studio
 from surgphase.review.candidates import current, named, sound_inventory, suggestions
-from surgphase.review.copies import write_copy
+from surgphase.review.copies import with_margin, write_copy
 from surgphase.review.handout import RATE, Handout, Stamp, on_frame, on_frames
 from surgphase.review.ranking import Suggestion
 from surgphase.video.recording import VideoError
@@ -31,7 +30,7 @@ class Exported:
     elan: Path
     webvtt: Path
     guesses: bool  # Whether a model's labels are filled in
-    blurred: bool  # Whether outside views were looked for, and any are blurred
+    blurred: float | None  # Seconds. None if outside views were not looked for.
 
 
 @dataclass
@@ -57,9 +56,9 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
     tasks, now = [], time.time()
     for name in names:
         copy = folder.copy_of(name, ids[name])
-        seen = any(each.source == "teacher" for each in labelled[name].timeline.stated)
         try:
-            outside = outside_views(labelled[name], params) if blur else ()
+            found_now = _outside_views(labelled[name].entry, params) if blur else None
+            outside = [*_known_outside(labelled[name]), *(found_now or ())] if blur else []
             write_copy(videos[name], params.video, copy, outside)
         except VideoError as error:
             result.faults.append(f"{name} is not exported. {error}")
@@ -70,7 +69,10 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         eaf = folder.write_for_editing(copy.with_suffix(".eaf"), xml)
         tasks.append(label_studio.task(given, copy))
         guesses = given.stamp.source == "reviewed"
-        result.videos.append(Exported(name, copy, eaf, webvtt, guesses, blur and seen))
+        hidden = with_margin(outside, params.video.fps)
+        seconds = sum(min(end, given.stamp.end) - start for start, end in hidden)
+        blurred = None if found_now is None and not outside else seconds
+        result.videos.append(Exported(name, copy, eaf, webvtt, guesses, blurred))
     if tasks:
         folder.write_tasks(tasks)
         write_text(folder.CONFIG, label_studio.config(params.phases))
@@ -78,26 +80,36 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
     return result
 
 
-def outside_views(video: Labelled, params: Params) -> Sequence[Stretch]:
-    """A coarse pass can miss a brief one, so such a video is embedded in every sample now."""
-    stride = STRIDE.read().seconds if STRIDE.path.exists() else None
-    sampled = {each.operation.id: each for each in DECODED.read()} if stride else {}
-    entry = sampled.get(video.entry.operation.id)
-    if not (entry and stride_of(entry.operation, stride) and LABELLED.path.exists()):
-        return video.outside
+def _known_outside(video: Labelled) -> list[Stretch]:
+    """What the run found, and where a person says that there is no operation."""
+    marked = (each for each in video.timeline.idle if each.source != "teacher")
+    return [*video.outside, *(Stretch(each.start, each.end) for each in marked)]
 
-    # These import torch, which takes seconds.
-    from surgphase.cache.features import embed
-    from surgphase.cache.pictures import possible_paths
+
+def _outside_views(entry: Entry, params: Params) -> list[Stretch] | None:
+    """Found in every sample, since the run may have skipped most. None without a detector.
+
+    Raises VideoError.
+    """
+    if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
+        return None
+    from surgphase.cache.features import embed, read_features
+    from surgphase.cache.pictures import decode_all
     from surgphase.models.backbone.cnn import CNN
-    from surgphase.pipeline.pseudo_labels import Labeller
+    from surgphase.models.teacher import Teacher
+    from surgphase.models.weights import read_model, read_weights
 
-    kinds = map(store.kind, possible_paths(entry.operation.id, params.video))
-    trained = workspace.CNN.exists() and workspace.TEACHER.exists()
-    if not (trained and entry.operation.pictures in kinds):
-        raise UserError("outside views cannot be looked for. Run `dvc repro pseudo_label` first.")
-    [[features]] = embed(CNN.read(workspace.CNN), [entry.operation], params.video).values()
-    return merged([*video.outside, *Labeller(params).label(entry, features).outside])
+    if "outside.weight" not in read_weights(workspace.TEACHER)[0]:  # It is from version 0.1.
+        return None
+    cnn, fps = CNN.read(workspace.CNN).only(0), params.video.fps
+    if cnn.architecture.size != params.video.size:
+        raise UserError("video.size has changed. Run `dvc repro` first, or give --no-blur.")
+    (decoded,) = decode_all([entry], params.video, params.cluster)
+    if isinstance(decoded, Problem):
+        raise VideoError(Path(decoded.file), decoded.problem)
+    ((features,),) = embed(cnn, [decoded.operation], params.video).values()
+    views = read_model(workspace.TEACHER, Teacher).outside.views(read_features(features))
+    return merged(Stretch(k / fps, (k + 1) / fps) for k in views.nonzero()[:, 0].tolist())
 
 
 def hand_out(video: Labelled, suggestion: Suggestion | None, now: float, number: int) -> Handout:
