@@ -132,7 +132,7 @@ def test_a_copy_for_review_is_blurred_by_every_sample(here, monkeypatch):
     [video] = (each for each in LABELLED.read() if each.entry.name == "synthetic05")
     assert (50.5, 51) in outside_views(video, read_params())
     assert min(looked_at) > 0.9
-    change_settings(Path(), video={"fps": 1})
+    change_settings(Path(), video={"size": 96})
     with pytest.raises(UserError, match="dvc repro"):
         outside_views(video, read_params())
 

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import av
 import numpy as np
 import pytest
+import torch
 from reviewing import (
     ODD,
     PHASES,
@@ -25,6 +26,7 @@ from reviewing import (
     submit,
     write_archive,
 )
+from sabotage import add_video
 from workspaces import repro, run
 
 from surgphase.admin.purge import purge
@@ -32,8 +34,10 @@ from surgphase.config.params import read_params
 from surgphase.core.timeline import Stretch
 from surgphase.errors import UserError
 from surgphase.labels.formats.reviews import TIER
+from surgphase.models.outside import OutsideDetector
 from surgphase.pipeline.manifests import ANNOTATED, CHOSEN, LABELLED
 from surgphase.review import folder
+from surgphase.review.exporting import export
 from surgphase.review.label_studio import config
 
 
@@ -199,6 +203,17 @@ def test_outside_views_are_blurred_unless_that_is_not_wanted(archive):
     assert np.flatnonzero(sharpness(copy) > clear / 2).tolist() == list(range(3 * 5, 8 * 5))
     assert " is blurred" not in command("export", "op", "--no-blur").stdout
     assert (sharpness(copy) == clear).all()
+
+
+def test_the_teacher_looks_at_every_sample_even_of_a_new_video(workspace_copy, monkeypatch):
+    monkeypatch.chdir(workspace_copy)
+    add_video(workspace_copy, "new", 1, seconds=30)
+    monkeypatch.setattr(OutsideDetector, "views", lambda _, x: torch.arange(len(x)) == 17)
+    (video,) = exported("new")
+    blurred = sharpness(video.copy)
+    export(read_params(), ["new"], 1, blur=False)
+    assert video.blurred == 6
+    assert np.flatnonzero(blurred < sharpness(video.copy) / 2).tolist() == list(range(70, 100))
 
 
 def test_a_second_export_keeps_an_edited_elan_file_and_the_copy(archive):

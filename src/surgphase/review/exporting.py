@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
 
-from surgphase.archive.operations import Entry
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
@@ -57,7 +56,7 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
     for name in names:
         copy = folder.copy_of(name, ids[name])
         try:
-            found_now = _outside_views(labelled[name].entry, params) if blur else None
+            found_now = outside_views(labelled[name], params) if blur else None
             outside = [*_known_outside(labelled[name]), *(found_now or ())] if blur else []
             write_copy(videos[name], params.video, copy, outside)
         except VideoError as error:
@@ -86,7 +85,7 @@ def _known_outside(video: Labelled) -> list[Stretch]:
     return [*video.outside, *(Stretch(each.start, each.end) for each in marked)]
 
 
-def _outside_views(entry: Entry, params: Params) -> list[Stretch] | None:
+def outside_views(video: Labelled, params: Params) -> list[Stretch] | None:
     """Found in every sample, since the run may have skipped most. None without a detector.
 
     Raises VideoError.
@@ -104,7 +103,7 @@ def _outside_views(entry: Entry, params: Params) -> list[Stretch] | None:
     cnn, fps = CNN.read(workspace.CNN).only(0), params.video.fps
     if cnn.architecture.size != params.video.size:
         raise UserError("video.size has changed. Run `dvc repro` first, or give --no-blur.")
-    (decoded,) = decode_all([entry], params.video, params.cluster)
+    (decoded,) = decode_all([video.entry], params.video, params.cluster)
     if isinstance(decoded, Problem):
         raise VideoError(Path(decoded.file), decoded.problem)
     ((features,),) = embed(cnn, [decoded.operation], params.video).values()
