@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -141,6 +142,13 @@ def last_estimate() -> Estimate | None:
     return None
 
 
+def stages_in(file: str) -> dict[str, Any]:
+    """Of `dvc.yaml` or `dvc.lock`. There are none if it cannot be read, which DVC will explain."""
+    with suppress(OSError, YAMLError, LookupError, TypeError):
+        return dict(YAML(typ="safe").load(Path(file))["stages"])
+    return {}
+
+
 def _runs(videos: Iterable[Video]) -> dict[str, Labelled]:
     """Only the videos of the last run are hashed, and the run has left their hashes behind."""
     last, runs = {each.entry.name: each for each in last_run()}, {}
@@ -159,8 +167,8 @@ def _no_guesses(params: Params, inventory: Inventory) -> str:
         not Path(each.file).is_relative_to(workspace.ANNOTATIONS) for each in inventory.blocking
     ):
         return "No guess is shown until the problems in the list are mended: they may hide a split."
-    with suppress(OSError, YAMLError, LookupError, TypeError):
-        stages = YAML(typ="safe").load(Path("dvc.lock"))["stages"]
+    with suppress(LookupError):
+        stages = stages_in("dvc.lock")
         taught = stages["teacher"]["params"][workspace.PARAMS.name]["phases"]
         sampled = stages["frames"]["params"][workspace.PARAMS.name]["video"]
         if list(map(str, taught)) == params.phases and sampled["fps"] == params.video.fps:

@@ -69,7 +69,7 @@ class Footage:
     def _make_copy(self, video: Video, settings: VideoSettings) -> None:
         """If it fails, the pictures go on coming from the recording."""
         with suppress(UserError, OSError):
-            path = store.entry(content_id(video.recording.parts), COPY, [repr(video.facts)])
+            path = copy_path(video)
             with self._lock:
                 self._copies[video.stamp] = path
                 if path.exists():
@@ -87,6 +87,11 @@ class Footage:
             copies = sorted(store.VIDEOS.glob(f"*/*-{COPY}"), key=lambda each: each.stat().st_mtime)
             for old in copies[:-COPIES_KEPT]:
                 old.unlink()
+
+
+def copy_path(video: Video) -> Path:
+    """In the cache, where `surgphase purge` finds it. A new recording is hashed first."""
+    return store.entry(content_id(video.recording.parts), COPY, [repr(video.facts)])
 
 
 def _copy(video: Video, settings: VideoSettings, path: Path) -> None:

@@ -11,6 +11,7 @@ from surgphase.cache.features import features_in, read_features
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
+from surgphase.editor.catalogue import stages_in
 from surgphase.errors import UserError
 from surgphase.models.teacher import Teacher
 from surgphase.models.weights import read_model
@@ -36,6 +37,8 @@ class Guide:
     """The teacher, made ready for one video. Raises UserError or OSError."""
 
     def __init__(self, run: Labelled, params: Params) -> None:
+        if not _in_step():
+            raise UserError("a run has replaced only a part of the model.")
         self.run, self._params = run, params
         self._teacher = read_model(workspace.TEACHER, Teacher)
         features = read_features(features_in(workspace.FEATURES, run.entry.name))
@@ -69,6 +72,14 @@ class Guides:
             if len(self._ready) > KEPT:
                 self._ready.popitem(last=False)
             return guide.guess(marks)
+
+
+def _in_step() -> bool:
+    """Whether the teacher and the features are still those that the archive was labelled with."""
+    stages = stages_in("dvc.lock")
+    made = {out["path"]: out.get("md5") for each in stages.values() for out in each.get("outs", [])}
+    used = stages.get("pseudo_label", {}).get("deps", [])
+    return all(made[each["path"]] == each.get("md5") for each in used if each["path"] in made)
 
 
 def _guessed(labels: Timeline, operation: Operation) -> list[Segment]:

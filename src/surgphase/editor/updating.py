@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import Literal
 
 import psutil
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from surgphase.core import workspace
 from surgphase.core.progress import VARIABLE, parse_progress
 from surgphase.core.timeline import Timeline, pieces
-from surgphase.editor.catalogue import last_estimate, last_run
+from surgphase.editor.catalogue import last_estimate, last_run, stages_in
 from surgphase.pipeline.manifests import Estimate, Labelled
 
 LOG = workspace.WORK / "update.log"
@@ -63,8 +61,7 @@ class Updater:
             if self._status.state == "running":
                 return
             before = last_run(), last_estimate()
-            with suppress(YAMLError, LookupError, TypeError):  # DVC will say what is wrong.
-                self._stages = len(YAML(typ="safe").load(Path("dvc.yaml"))["stages"])
+            self._stages = len(stages_in("dvc.yaml")) or 1
             # The stages call `python`, which must be this one even if it is not activated.
             path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
             settings = {"PATH": path, VARIABLE: str(LOG.resolve()), "PYTHONUNBUFFERED": "1"}
@@ -72,7 +69,7 @@ class Updater:
             LOG.write_bytes(b"")
             with LOG.open("ab") as log:
                 self._dvc = subprocess.Popen(
-                    [sys.executable, "-m", "dvc", "repro"],
+                    [sys.executable, "-m", "dvc", "--wait-for-lock", "repro"],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -108,6 +105,7 @@ class Updater:
             self._status = Status("failed", detail=log[error.start() if error else 0 :][-3000:])
         else:
             outcome = compare(labelled, last_run(), estimate, last_estimate())
+            LOG.unlink(missing_ok=True)  # It may name videos, and a purge does not look there.
             self._status = Status("done", 1, outcome=outcome)
 
 

@@ -169,7 +169,9 @@ export function startsHere(view, time, phase) {
     const before = phase === view.phases[0] && view.guided ? NO_OPERATION : "";
     return [...(time ? [{ start: 0, end: time, phase: before }] : []), ...first];
   }
-  const before = pin(view, time - view.sample, time, time > all[index].start ? here.phase : "");
+  const earlier = all.findLast((each) => each.start < time && each.end >= time);
+  const from = Math.max(earlier?.start ?? 0, time - view.sample);
+  const before = earlier && earlier.phase !== phase ? pin(view, from, time, earlier.phase) : [];
   return over(here.person ? [{ start: time, end: here.end, phase }] : [], [...before, ...first]);
 }
 

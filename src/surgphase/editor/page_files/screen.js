@@ -161,10 +161,11 @@ export class Screen {
     const control = event.ctrlKey || event.metaKey;
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
     // By its place, since Shift or the layout may make a digit's key give another sign.
-    const [, digit] = (!control && event.code.match(/^(?:Digit|Numpad)(\d)$/)) || [];
+    const [digit] = (!control && (event.code.match(/(?<=^Digit)\d/) ?? key.match(/^\d$/))) || [];
     const phase = digit && [NO_OPERATION, ...this.#view.phases][Number(digit)];
     const command = KEYS[control ? `Control+${key}` : key];
     const focused = event.key === "Enter" && closest(event, "button")?.dataset.phase;
+    if (event.repeat && (phase || focused)) return;
     if (phase || focused) this.#say(phase || focused || "", this.#starts || event.shiftKey);
     else if (command) this.#commands[command](event.shiftKey);
     else return;

@@ -29,7 +29,7 @@ export class Session {
   /** The marks that the guesses were made for. @type {string | null} */
   #guessedFor = null;
   #guessing = false;
-  #sawGuesses = false;
+  #everGuided = false;
   #saves = 0;
   #outbox;
   #timer;
@@ -86,7 +86,7 @@ export class Session {
       each.phase ? [] : within(this.details.original, each),
     );
     // What is said in sight of a guess may lean towards it, so the scores leave it out.
-    const source = this.#sawGuesses ? "reviewed" : "manual";
+    const source = this.#everGuided ? "reviewed" : "manual";
     const changes = changesFor(over(/** @type {Span[]} */ (bared), strokes), this.marks, source);
     if (!changes.length) return false;
     this.done.push(changes);
@@ -141,6 +141,7 @@ export class Session {
   }
 
   async #guess() {
+    this.#everGuided ||= !this.details.unguided;
     if (this.#guessing) return;
     this.#guessing = true;
     try {
@@ -148,7 +149,7 @@ export class Session {
         const marks = this.marks;
         const { segments, doubts, remark } = await api.guess(this.key, marks);
         [this.#guesses, this.doubts, this.trouble] = [segments, doubts, remark];
-        [this.#guessedFor, this.#sawGuesses] = [outline(marks), true];
+        this.#guessedFor = outline(marks);
         this.onchange();
       }
     } catch (error) {
