@@ -5,7 +5,7 @@ from typing import Literal
 
 from surgphase.archive.minisets import annotate_first
 from surgphase.archive.operations import Video
-from surgphase.core.timeline import Segment, Stretch, Timeline, joined
+from surgphase.core.timeline import NO_OPERATION, Segment, Stretch, Timeline, joined
 from surgphase.editor.catalogue import Catalogue, Snapshot, last_estimate
 from surgphase.editor.marks import shown
 from surgphase.errors import Problem, UserError
@@ -88,7 +88,8 @@ def _proposed(snapshot: Snapshot, videos: list[Video]) -> dict[str, str]:
     for video in videos:
         if run := snapshot.runs.get(video.name):
             operation = replace(run.entry.operation, split=video.split, timeline=video.timeline)
-            timeline = (video.timeline or Timeline()).over(_guesses(snapshot, video))
+            idle = Timeline.of([Segment(0, operation.duration, NO_OPERATION, source="teacher")])
+            timeline = (video.timeline or Timeline()).over(_guesses(snapshot, video)).over(idle)
             entry = replace(run.entry, operation=operation)
             labelled.append(replace(run, entry=entry, timeline=timeline))
     return {each.name: each.reason for each in rank(labelled)}

@@ -16,6 +16,7 @@ const STAGES = {
   pretrain: "Learning what the phases look like",
   embed: "Describing each picture",
   teacher: "Training the model",
+  self_train: "Learning from the other videos",
   pseudo_label: "Labelling the archive",
   cases: "Writing the table of cases",
   student: "Training the live model",
