@@ -75,6 +75,7 @@ def library(tmp_path):
         ("config/sections.py", "ARSTSettings", {"refine"}, {"frames", "pretrain", "teacher"}),
         ("config/sections.py", "LabelSettings", set(), {"frames", "pretrain", "embed", "teacher"}),
         ("video/preprocessing.py", "Framer", {"frames"}, {"pretrain", "embed", "teacher"}),
+        ("models/teacher.py", "Teacher", {"teacher"}, {"sample", "pretrain", "embed"}),
         ("training/optimiser.py", "Optimiser", {"pretrain", "teacher"}, {"frames", "embed"}),
     ],
 )

@@ -18,6 +18,7 @@ from surgphase.cache.features import embed, feature_paths, features_in, read_fea
 from surgphase.cache.pictures import pictures
 from surgphase.config.params import Params
 from surgphase.core import workspace
+from surgphase.core.hashing import versioned
 from surgphase.inference.bundle import base_bundle
 from surgphase.models.backbone.cnn import CNN
 from surgphase.models.teacher import Teacher
@@ -137,14 +138,18 @@ def base_teacher(params: Params) -> Teacher | None:
     return teacher
 
 
+@versioned  # By the bundle's format. Or a change to any temporal model would retrain the CNN.
+def _base_cnn(params: Params) -> CNN | None:
+    return base.cnn("teacher") if (base := base_bundle(params)) else None
+
+
 def _starting_cnn(train: Sequence[Operation], params: Params) -> CNN:
     """Another's model's, or the backbone. It keeps 8 bits only if the pictures bear them."""
     from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
 
-    if base := base_bundle(params):
-        cnn = base.cnn("teacher")
-        int8 = cnn.architecture.int8 and params.pretrain.int8
-        cnn = replace(cnn, architecture=replace(cnn.architecture, int8=int8))
+    if base := _base_cnn(params):
+        int8 = base.architecture.int8 and params.pretrain.int8
+        cnn = replace(base, architecture=replace(base.architecture, int8=int8))
     else:
         cnn = pretrained_cnn(params.pretrain, params.video.size)
     stride = None
