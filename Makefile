@@ -1,6 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
-BENCH ?= predict pipelines commands crf network training sampling arst live archive
+BENCH ?= predict pipelines commands crf network training sampling arst live archive editor
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 

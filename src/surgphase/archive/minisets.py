@@ -31,7 +31,7 @@ def teachers_videos(
     if not train and first:
         raise UserError(
             f"no training video is annotated in {workspace.ANNOTATIONS}. "
-            f"Annotate these first: {', '.join(first)}."
+            f"Annotate these first: {', '.join(first)}. `surgphase annotate` opens the editor."
         )
     if not train:
         raise UserError(f"{workspace.LISTING} holds out every video. Set some to `train`.")

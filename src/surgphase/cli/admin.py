@@ -73,7 +73,8 @@ def init(
         f"Made the workspace {folder}. In that folder:\n"
         f"  1. Put recordings in {workspace.VIDEOS}, and annotations in {workspace.ANNOTATIONS}.\n"
         f"  2. List your procedure's phases in {workspace.PARAMS}.\n"
-        "  3. Run `surgphase check`, then `dvc repro`."
+        "  3. Run `surgphase annotate` or, if you have annotations, `surgphase check` and "
+        "`dvc repro`."
     )
 
 
