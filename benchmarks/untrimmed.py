@@ -1,18 +1,42 @@
-"""Recordings as theatres make them, cut together from the real pictures of $SURGPHASE_REAL_DATA."""
+"""Recordings as theatres make them, cut together from the real pictures of $SURGPHASE_REAL_DATA.
 
+Three videos are annotated. The scored video is left out of the pool, so that no model has seen its
+outside views. The first run embeds 9,000 pictures.
+"""
+
+import argparse
+import contextlib
+import copy
 import io
 import os
+from dataclasses import replace
+from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
+import cholec6
 import numpy as np
 import pandas as pd
 import torch
 from PIL import Image, ImageColor
 
 from surgphase.admin.synthetic import BARS
+from surgphase.cache.pictures import cached_frames
+from surgphase.config.params import make_params
+from surgphase.core.timeline import Segment, Timeline
+from surgphase.models.backbone.cnn import Embedder
+from surgphase.models.backbone.pretrained import pretrained_cnn
+from surgphase.models.familiarity import Familiarity
+from surgphase.models.outside import OutsideDetector
+from surgphase.training.arst import train_arst
+from surgphase.training.examples import Example
+from surgphase.training.teacher import learn_from_pool, train_teacher
+from surgphase.training.temporal import train_temporal
+from surgphase.video.discovery import find_recordings
 
-PHASES = 7  # Also the state of no operation
+PARAMS = cholec6.PARAMS
+PHASES = len(PARAMS.phases)  # Also the state of no operation
 MINUTE = 15  # Samples
 INSIDE, OUTSIDE, UNSURE = 0, 1, -1
 
@@ -26,9 +50,13 @@ class Recording(NamedTuple):
         return Recording(*(each[samples] for each in self))
 
 
+def data():
+    return Path(os.environ["SURGPHASE_REAL_DATA"]).resolve()
+
+
 def operation(name, features, labels):
     """One of cholec6, with the views of its outside.csv."""
-    rows = pd.read_csv(Path(os.environ["SURGPHASE_REAL_DATA"]) / "cholec6/outside.csv")
+    rows = pd.read_csv(data() / "cholec6/outside.csv")
     times, views = np.arange(len(features)) * 60 / MINUTE, np.full(len(features), INSIDE)
     for row in rows[rows.video == name].itertuples():
         views[(row.start <= times) & (times < row.end)] = (
@@ -91,3 +119,216 @@ def excerpt(video, place=0.5, minutes=10):
     """Centred on this share of the video's length."""
     start = max(round(place * len(video.states) - minutes * MINUTE / 2), 0)
     return video.at(slice(start, start + minutes * MINUTE))
+
+
+@cache
+def embedder():
+    return Embedder(replace(pretrained_cnn(PARAMS.pretrain, PARAMS.video.size), tuned=[{}]))
+
+
+@cache
+def embedded(folder, fps):
+    """By video name, the features of a folder of $SURGPHASE_REAL_DATA."""
+    path = cholec6.KEPT / f"untrimmed-{folder.split('/')[0]}.npz"
+    if not path.exists():
+        cholec6.KEPT.mkdir(parents=True, exist_ok=True)
+        recordings, settings = find_recordings(data() / folder)[0], make_params(video={"fps": fps})
+        with contextlib.chdir(cholec6.KEPT):
+            frames = {
+                each.name: list(cached_frames(each.name, each, settings.video))
+                for each in recordings
+            }
+        np.savez(path, **{name: embedder()(jpegs)[0] for name, jpegs in frames.items()})
+    return {name: torch.from_numpy(each) for name, each in sorted(np.load(path).items())}
+
+
+def annotated(folder, fps, phases):
+    """By video name, its features and its labels."""
+    for name, features in embedded(f"{folder}/videos", fps).items():
+        rows = pd.read_csv(data() / folder / f"labels/{name}.csv")[["start", "end", "phase"]]
+        timeline = Timeline(tuple(Segment(*row) for row in rows.itertuples(index=False)))
+        yield name, features, timeline.indices_at(np.arange(len(features)) / fps, phases)
+
+
+def example(video, manual=True):
+    return Example(video.features.clone, torch.from_numpy(video.states), manual)
+
+
+def detector(labelled, pool, phases=PHASES):
+    model = OutsideDetector(labelled[0].features.shape[1])
+    model.fit(
+        [example(each)[:2] for each in labelled], [each.features.clone for each in pool], phases
+    )
+    return model
+
+
+def splits(count, size):
+    for labelled in combinations(range(count), size):
+        yield labelled, [each for each in range(count) if each not in labelled]
+
+
+def show(title, table):
+    print(f"\n{title}\n{table.round(2).to_string()}", flush=True)
+
+
+def outside_views(videos):
+    """Pooled over every split, and in the worst one."""
+    rows = []
+    for size, pooled in ((3, True), (3, False), (1, True)):
+        for split, (labelled, others) in enumerate(splits(len(videos), size)):
+            for scored in others:
+                pool = [videos[i] for i in others if pooled and i != scored]
+                model = detector([videos[i] for i in labelled], pool)
+                features, _, views = videos[scored]
+                verdicts = {"alone": model(features) > 0, "in context": model.views(features)}
+                for judged, flagged in verdicts.items():
+                    out, inside = flagged[views == OUTSIDE], flagged[views == INSIDE]
+                    counts = int(out.sum()), len(out), int(inside.sum()), len(inside)
+                    rows.append((size, pooled, judged, split, *counts))
+    keys = ["annotated", "pool", "judged"]
+    table = pd.DataFrame(rows, columns=[*keys, "split", "found", "outside", "flagged", "inside"])
+
+    def shares(by):
+        sums = table.groupby(by).sum(numeric_only=True)
+        return 100 * pd.DataFrame(
+            {"found": sums.found / sums.outside, "flagged": sums.flagged / sums.inside}
+        )
+
+    worst = shares([*keys, "split"]).groupby(keys).agg({"found": "min", "flagged": "max"})
+    show("Outside views, %", shares(keys).join(worst.add_suffix(" at worst")))
+
+
+def knots():
+    """Each surgeon's first trial is the only annotation in turn. Nothing is outside."""
+    gestures = ["G1", "G11", "G12", "G13", "G14", "G15"]
+    trials = {name: Recording(*rest, None) for name, *rest in annotated("knot-tying", 2, gestures)}
+    rows = []
+    for surgeon in sorted({name[0] for name in trials}):
+        first = next(each for name, each in trials.items() if name[0] == surgeon)
+        others = [each for name, each in trials.items() if name[0] != surgeon]
+        for pool in (others, []):
+            model = detector([first], pool, len(gestures))
+            flagged = torch.cat([model.views(each.features) for each in others])
+            rows.append((bool(pool), 100 * float(flagged.float().mean())))
+    table = pd.DataFrame(rows, columns=["pool", "flagged"])
+    show("Knot tying, % flagged", table.groupby("pool").flagged.agg(["mean", "max"]))
+
+
+def turned_away(videos):
+    clips = {name: each[:: 60 // MINUTE] for name, each in embedded("other-procedures", 1).items()}
+    rows = []
+    for size in (1, 3, 5):
+        for labelled, others in splits(len(videos), size):
+            model = detector([videos[i] for i in labelled], [videos[i] for i in others])
+            inside = [videos[i].features[~model.views(videos[i].features)] for i in labelled]
+            familiarity = Familiarity(inside[0].shape[1])
+            familiarity.fit(inside, size)
+            cases = list(clips.items())
+            for video in (videos[i] for i in others):
+                cases.append(("an operation", video.features))
+                for minutes in (10, 1):
+                    parts = (excerpt(video, place / 10, minutes) for place in range(1, 10))
+                    cases += [(f"{minutes} min of one", each.features) for each in parts]
+            rows += [
+                (size, kind, 100.0 * bool(familiarity(x, model.views(x)))) for kind, x in cases
+            ]
+    table = pd.DataFrame(rows, columns=["annotated", "recording", "share"])
+    show("Called unfamiliar, %", table.pivot_table("share", "recording", "annotated"))
+
+
+def recordings(video, other, blanks):
+    """(kind, the recording, its samples to score, whether it is partial, its operations)."""
+    everything, length = slice(None), len(video.states)
+    yield "clean", video, everything, False, 1
+    yield "padded", padded(video, blanks), everything, False, 1
+    yield "stalled", stalled(video), everything, False, 1
+    for kind, minutes in (("doubled", 5), ("doubled, no pause", 0)):
+        yield kind, doubled(video, other, minutes), slice(length + minutes * MINUTE), False, 2
+        yield kind, doubled(other, video, minutes), slice(-length, None), False, 2
+    for kind, half in zip(("first half", "second half"), halves(video), strict=True):
+        yield kind, half, everything, True, 1
+    for place in (0.3, 0.5, 0.7):
+        yield "ten minutes", excerpt(video, place), everything, True, 1
+
+
+def models(supervised, labelled, pool, arst):
+    """As the stages `self_train`, `student` and `refine` train them."""
+    teacher, guessed = copy.deepcopy(supervised), []
+    bare = [example(each._replace(states=np.full_like(each.states, -1)), False) for each in pool]
+    added = learn_from_pool(teacher, labelled, bare, PARAMS.self_train.rounds)
+    for each, own in zip(bare, added[len(labelled) :], strict=True):
+        if own is not None:
+            phases = teacher.posterior(each.features(), None, own).phases
+            guessed.append(each._replace(labels=torch.from_numpy(phases)))
+    both = [*labelled, *guessed]
+    yield "teacher", teacher
+    yield "student", train_temporal("cnn-lstm", both, [], PHASES, PARAMS.student, PARAMS.seed)
+    if arst:
+        yield "arst", train_arst(both, [], PHASES, PARAMS.arst, PARAMS.seed)
+
+
+def judge(model, recording, scored, partial, operations):
+    features, truth, _ = recording
+    row = {}
+    if model.causal:
+        guess = model.label(features).phases
+    else:
+        posterior = model.posterior(features)
+        guess, cut = posterior.phases, posterior.operations[:, 2:].any()
+        several = len(posterior.operations) > 1
+        row["flagged"] = 100.0 * (cut if partial else several if operations > 1 else cut or several)
+    truth, guess = truth[scored], guess[scored]
+    operating, none = (truth >= 0) & (truth < PHASES), truth == PHASES
+    row["accuracy"] = 100 * (guess == truth)[operating].mean()
+    row["false phase"] = 100 * (guess[none] < PHASES).mean() if none.any() else np.nan
+    row["no phase"] = 100 * (guess[operating] == PHASES).mean()
+    return row
+
+
+def phases(videos, chosen, arst):
+    blanks, rows = embedder()(screens(PARAMS.video.size))[0], []
+    for labelled, others in chosen:
+        examples = [example(videos[i]) for i in labelled]
+        supervised = train_teacher(examples, [], PHASES, PARAMS.teacher, PARAMS.seed)
+        for scored in others:
+            pool = [videos[i] for i in others if i != scored]
+            for name, model in models(supervised, examples, pool, arst):
+                for kind, *case in recordings(videos[scored], pool[0], blanks):
+                    rows.append(
+                        {"model": name, "recording": kind, "video": scored} | judge(model, *case)
+                    )
+    table = pd.DataFrame(rows)
+    table.to_csv(cholec6.KEPT / "untrimmed.csv", index=False)
+    for name, own in table.groupby("model", sort=False):
+        groups = own.drop(columns=["model", "video"]).groupby("recording", sort=False)
+        worst = groups.agg({"accuracy": "min", "false phase": "max"})
+        show(
+            f"The {name}, %",
+            groups.mean().join(worst.add_suffix(" at worst")).dropna(axis=1, how="all"),
+        )
+
+
+def main():
+    parts = ["views", "unfamiliar", "phases"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--all-splits", action="store_true", help="for phases: 20 in place of 6")
+    parser.add_argument("--arst", action="store_true", help="for phases: train ARST too")
+    options = parser.parse_args()
+    if "SURGPHASE_REAL_DATA" not in os.environ:
+        print("Skipped: it needs SURGPHASE_REAL_DATA.")
+        return
+    videos = [operation(*each) for each in annotated("cholec6", PARAMS.video.fps, PARAMS.phases)]
+    if "views" in options.parts:
+        outside_views(videos)
+        knots()
+    if "unfamiliar" in options.parts:
+        turned_away(videos)
+    if "phases" in options.parts:
+        runs = [[(first + i) % 6 for i in range(6)] for first in range(6)]
+        neighbours = [(sorted(run[:3]), sorted(run[3:])) for run in runs]
+        phases(videos, splits(6, 3) if options.all_splits else neighbours, options.arst)
+
+
+if __name__ == "__main__":
+    main()

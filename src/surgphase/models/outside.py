@@ -102,7 +102,7 @@ class OutsideDetector(nn.Module):
         self.usual, best = self._correlation(x).quantile(torch.tensor([0.5, 0.9])).clone()
         least, most = ((best - self.usual + 1e-4) * each for each in SPREADS)
         self.reach = (REACH * self.usual).clamp(least, most)
-        return best
+        return torch.as_tensor(best)
 
     def _pseudo_labels(
         self, x: Tensor, marked: Tensor, best: Tensor
