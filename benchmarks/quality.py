@@ -1,247 +1,245 @@
-"""Label quality on the fixed splits of six Cholec80 operations, and what each ingredient adds.
+"""Label quality on the real operations of $SURGPHASE_REAL_DATA. docs/quality.md has the method.
 
-Needs $SURGPHASE_REAL_DATA. The first run fine-tunes 30 CNN tops, in about half an hour on 2 cores.
+Run `python benchmarks/quality.py [PART ...]`. Only `teacher` trains the biLSTM: it takes most of
+the time, and `ingredients` shows what it adds.
 """
 
 import argparse
 import contextlib
 import io
 import os
+import sys
+from dataclasses import astuple
 from functools import cache
+from itertools import chain
 from unittest.mock import patch
 
-import cholec6
 import numpy as np
 import pandas as pd
+import protocol
 import torch
-from sklearn.metrics import accuracy_score, f1_score
+from protocol import SETS, example, scores, splits, truth, videos
 
-from surgphase.admin.scaffold import preset_settings
-from surgphase.archive.operations import Operation
-from surgphase.config.params import make_params
-from surgphase.evaluation.confidence import accuracy_by_coverage, calibration_error
-from surgphase.models import probe
-from surgphase.models import teacher as teacher_module
-from surgphase.models.student import CausalState
+from surgphase.archive.operations import Entry, Operation
+from surgphase.evaluation.confidence import calibration_error
+from surgphase.models import offline_probe, priors
 from surgphase.pipeline.doubts import find_doubts
-from surgphase.training import probe as fitting
-from surgphase.training.examples import Example, folds
-from surgphase.training.teacher import Videos, train_teacher
+from surgphase.pipeline.estimate import DOUBTFUL, find_cases, with_estimate
+from surgphase.pipeline.manifests import Labelled
+from surgphase.pipeline.timelines import as_timeline
+from surgphase.training.examples import folds
+from surgphase.training.teacher import calibrate_on_folds
 from surgphase.training.temporal import train_temporal
 
-PARAMS, PHASES = cholec6.PARAMS, len(cholec6.PARAMS.phases)
-PAPER = make_params(**preset_settings("paper"))
-
-
-def truth(video):
-    return cholec6.operations()[1][video]
-
-
-def examples(features, videos):
-    return [Example(features[v].clone, torch.from_numpy(truth(v))) for v in videos]
-
-
-def scores(video, phases):
-    f1 = f1_score(truth(video), phases, average="macro")
-    return 100 * accuracy_score(truth(video), phases), 100 * f1
-
 
 @cache
-def default_teacher(labelled):
-    features = cholec6.features(len(labelled))[labelled]
-    return train_temporal(
-        "cnn-bilstm-crf", examples(features, labelled), [], PHASES, PARAMS.teacher, 0
-    )
+def taught(name, annotated):
+    return protocol.trained(name, {video: truth(name)[video] for video in annotated}, steps=0)
 
 
-def teacher(size, settings=PARAMS.teacher, tuned=True):
-    for labelled, others in cholec6.splits(size):
-        features = cholec6.features(size, tuned)[labelled]
-        model = train_temporal(
-            "cnn-bilstm-crf", examples(features, labelled), [], PHASES, settings, 0
-        )
-        yield from (scores(video, model.label(features[video]).phases) for video in others)
+def posterior(name, model, video):
+    teacher, added = model
+    return teacher.posterior(videos(name)[video], None, added.get(video, 0.0))
 
 
-@cache
-def pseudo_labels(labelled, video):
-    features = cholec6.features(len(labelled))[labelled][video]
-    return torch.from_numpy(default_teacher(labelled).label(features).phases)
+def pairs(name, size, train, every=1):
+    """The scores of each (split, video). `train` takes the split's labels by video."""
+    for annotated, scored in splits(name, size)[::every]:
+        model = train({video: truth(name)[video] for video in annotated})
+        yield from (scores(name, truth(name)[v], posterior(name, model, v).phases) for v in scored)
 
 
-def student(size, settings=PARAMS.student, tuned=True, taught=True):
-    """Each unlabelled video is held out in turn, and the others are pseudo-labelled."""
-    for labelled, others in cholec6.splits(size):
-        features = cholec6.features(size, tuned)[labelled]
-        for video in others:
-            datasets = examples(features, labelled) + [
-                Example(features[v].clone, pseudo_labels(labelled, v), manual=False)
-                for v in others
-                if taught and v != video
-            ]
-            model = train_temporal("cnn-lstm", datasets, [], PHASES, settings, 0)
-            yield scores(video, model.label(features[video]).phases)
+def cell(found):
+    accuracy, f1 = np.array(list(found)).T
+    worst = f"{accuracy.min():.0f}; {(accuracy < 60).mean():.0%}"
+    return f"{accuracy.mean():.1f} / {f1.mean():.1f} ({worst})"
 
 
-@cache
-def calibrated_teacher(labelled):
-    """With its folds' guesses. The folds' CNNs are kept only for three labelled videos."""
-    features = cholec6.features(len(labelled))
-    tops = [labelled, *(tuple(kept) for kept, _ in folds(labelled, PARAMS.sample.folds))]
-    views = [Videos(examples(features[top], labelled), []) for top in tops if top in features]
-    return train_teacher(views, PHASES, PARAMS.teacher, 0)
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def doubtful(model, features):
-    """The doubts that `pseudo_label` lists for a video, each with its samples."""
-    fps = PARAMS.video.fps
-    operation = Operation("", len(features) / fps, "train", None)
-    found = find_doubts(model.posterior(features), operation, model.probe.prior, PARAMS)
-    return [(each.chance, slice(round(each.start * fps), round(each.end * fps))) for each in found]
+def teacher():
+    """Accuracy / macro F1 (worst pair; pairs under 60%), by the videos annotated."""
+    for name, each in SETS.items():
+        found = (pairs(name, n, lambda y, s=name: protocol.trained(s, y)) for n in each.sizes)
+        row(name, *map(cell, found))
 
 
-def doubts(size, share=0.2):
-    """The errors in the most doubtful stretches. Time outside every stretch finds none."""
+def ingredients():
+    """With two annotated videos, each row without one thing."""
 
-    def caught(stretches, samples):
-        totals = np.cumsum([(0, 0, 0), *sorted(stretches, key=lambda each: -each[0])], 0)
-        return np.interp(share * samples, totals[:, 1], totals[:, 2])
+    def without(title, *change, **options):
+        def train(name):
+            return lambda labels: protocol.trained(name, labels, **{"steps": 0} | options)
 
-    errors = within = pooled = flagged = 0
-    for labelled, others in cholec6.splits(size):
-        model, features = calibrated_teacher(labelled)[0], cholec6.features(size)[labelled]
-        together = []
-        for video in others:
-            wrong = model.label(features[video]).phases != truth(video)
-            own = [(c, len(wrong[s]), wrong[s].sum()) for c, s in doubtful(model, features[video])]
-            together += own
-            errors += wrong.sum()
-            within += caught(own, len(wrong))
-            flagged += bool(model.unfamiliar(features[video]))
-        pooled += caught(together, sum(len(truth(video)) for video in others))
-    print(
-        f"{size} labelled: the most doubtful {share:.0%} of the time holds {within / errors:.1%} "
-        f"of the errors within each video, and {pooled / errors:.1%} across a split's videos. "
-        f"{flagged} videos are called unfamiliar."
-    )
+        with patch.object(*change) if change else contextlib.nullcontext():
+            row(title, *(cell(pairs(name, 2, train(name))) for name in SETS))
+
+    without("the biLSTM")
+    without("and the pool", pool=[])
+    without("and whitening", offline_probe, "WHITENING", 1e6)
+    without("and saturation", priors, "SATURATION", 1e6)
+    without("and durations", priors, "SPREAD", 10.0)
+    without("and trends", offline_probe, "TREND", 0.0)
 
 
-def reviewed(size, stretches):
-    """Two more videos have their most doubtful stretches corrected. The CNN stays as it was."""
-    for labelled, others in cholec6.splits(size):
-        features = cholec6.features(size)[labelled]
-        for chosen in (others[:2], others[-2:]):
-            datasets = examples(features, labelled)
-            for video in chosen if stretches else ():
-                labels = torch.full((len(truth(video)),), -1)
-                for _, part in doubtful(default_teacher(labelled), features[video])[:stretches]:
-                    labels[part] = torch.from_numpy(truth(video)[part])
-                datasets.append(Example(features[video].clone, labels))
-            model = default_teacher(labelled)
-            if stretches:
-                model = train_temporal("cnn-bilstm-crf", datasets, [], PHASES, PARAMS.teacher, 0)
-            yield from (
-                scores(v, model.label(features[v]).phases) for v in others if v not in chosen
-            )
+def pool():
+    """With two annotated videos, by the pool's size. A scored video is never in its own pool."""
+    for name, sizes in {"surgeons": (0, 2, 4, 8), "knots": (0, 2, 4, 8, 16, 28)}.items():
+        for size in sizes:
+            found = []
+            for seed, (annotated, scored) in enumerate(splits(name, 2)):
+                others = [v for v in videos(name) if v not in annotated]
+                chosen = np.random.default_rng(seed).permutation(others)[:size].tolist()
+                labels = {video: truth(name)[video] for video in annotated}
+                model = protocol.trained(name, labels, chosen, steps=0)
+                found += [
+                    scores(name, truth(name)[v], posterior(name, model, v).phases) for v in scored
+                ]
+            row(name, size, cell(found))
 
 
-def confidence(size):
-    """What the labels' files state, a confidence for each segment, against what is right."""
-    tables, estimates = [], []
-    for labelled, others in cholec6.splits(size):
-        model, unseen = calibrated_teacher(labelled)
-        estimates += [scores(labelled[i], guess.phases) for i, guess in unseen.items()]
-        for video in others:
-            phases, sure = model.label(cholec6.features(size)[labelled][video])
-            segments = np.cumsum(np.diff(phases, prepend=-1) != 0)
-            stated = pd.Series(sure).groupby(segments).transform("mean")
-            table = {"confidence": stated, "right": phases == truth(video), "seconds": 1.0}
-            tables.append(pd.DataFrame(table).assign(split=str(labelled)))
-    judged = pd.concat(tables)
-    each = np.mean([calibration_error(rows) for _, rows in judged.groupby("split")])
-    curve = accuracy_by_coverage(judged).set_index("coverage")["accuracy"]
-    pooled = calibration_error(judged)
-    print(f"{size} labelled: calibration error {pooled:.3f} pooled, {each:.3f} a split")
-    print("  accuracy by coverage:", curve.round(1).to_dict())
-    if estimates:
-        print("  cross-validated accuracy and F1:", np.mean(estimates, 0).round(1))
+def moments():
+    """From the one moment in each phase that the surgeon picked."""
+    clicks = pd.read_csv(protocol.root() / "cholec6/surgeon-clicks.csv").query("surgeon == 2")
+    params, marked = protocol.CHOLEC, {v: np.full_like(y, -1) for v, y in truth("surgeons").items()}
+    for video, _, time, phase in clicks.itertuples(index=False):
+        marked[video][int(time * params.video.fps)] = params.phases.index(phase)
+
+    def train(labels):
+        return protocol.trained("surgeons", {video: marked[video] for video in labels}, steps=0)
+
+    row("surgeons", *(cell(pairs("surgeons", size, train)) for size in (1, 2, 3)))
 
 
-def row(name, protocol, sizes, change=None, **options):
-    with change or contextlib.nullcontext():
-        cells = ["{:.1f} / {:.1f}".format(*np.mean(list(protocol(n, **options)), 0)) for n in sizes]
-    print("|", " | ".join([name, *cells]), "|", flush=True)
+def clicks():
+    """After 0, 3, 5 and 10 clicks on the middle of the longest wrong stretch: mean (worst)."""
+    for size in (1, 3):
+        found = []
+        for annotated, scored in splits("surgeons", size):
+            model, added = taught("surgeons", annotated)
+            for video in scored:
+                true = truth("surgeons")[video]
+                encoding = model.encode(videos("surgeons")[video], None, added[video])
+                known = torch.full((len(true),), -1)
+                found.append([])
+                for _ in range(11):
+                    wrong = (model.decode(encoding, known).phases != true) & (true >= 0)
+                    found[-1].append(100 - 100 * wrong[true >= 0].mean())
+                    edges = np.flatnonzero(np.diff(wrong, prepend=False, append=False))
+                    if len(edges := edges.reshape(-1, 2)):
+                        middle = edges[np.diff(edges).argmax()].sum() // 2
+                        known[middle] = int(true[middle])
+        row(size, *(f"{c.mean():.1f} ({c.min():.0f})" for c in np.array(found).T[[0, 3, 5, 10]]))
 
 
-def ablations(sizes):
-    def untrained(settings):
-        return settings.model_copy(update={"steps": 0})
-
-    def whole(change):
-        return patch.object(probe.Centring, "whole", change)
-
-    def uncentred():
-        return patch.object(CausalState, "centre", lambda s, x: s._path.centring.standardise(x))
-
-    def distrustful():
-        return patch.object(teacher_module, "below", lambda value, _: 0 * value)
-
-    row("teacher, no fine-tuning", teacher, sizes, tuned=False)
-    row("teacher, no centring or whitening", teacher, sizes, whole(probe.Centring.standardise))
-    row("teacher, no whitening", teacher, sizes, patch.object(probe, "WHITENING", 1e12))
-    row("teacher, no adaptation", teacher, sizes, patch.object(teacher_module, "ROUNDS", 0))
-    row("teacher, no face value", teacher, sizes, distrustful())
-    row("teacher, no counted order", teacher, sizes, patch.object(fitting, "UNSEEN_CHANGE", 1e3))
-    row("teacher, no biLSTM", teacher, sizes, settings=untrained(PARAMS.teacher))
-    # The LSTM takes most of the time and adds little, so the student's other rows go without it.
-    linear = untrained(PARAMS.student)
-    row("student, no LSTM", student, sizes, settings=linear)
-    row("and no fine-tuning", student, sizes, settings=linear, tuned=False)
-    row("and no running mean", student, sizes, uncentred(), settings=linear)
-    row(
-        "and no face value",
-        student,
-        sizes,
-        distrustful(),
-        settings=linear,
-    )
+def student(kind="cnn-lstm"):
+    """With the teacher's labels and without, its changes of phase over the truth's, and its ECE."""
+    for name, each in SETS.items():
+        params, phases = each.params, len(each.params.phases)
+        settings = params.student.model_copy(update={"steps": 0})
+        found, alone, changes, judged = [], [], np.zeros(2), []
+        for annotated, scored in splits(name, each.sizes[-1]):
+            manual = [example(name, video, truth(name)[video]) for video in annotated]
+            labelled = {v: truth(name)[v] for v in annotated}
+            baseline = train_temporal(kind, manual, [], phases, settings, params.seed)
+            # The scored videos are left out in three turns, of the teacher's pool too.
+            for held in (scored[turn::3] for turn in range(min(3, len(scored)))):
+                rest = [v for v in videos(name) if v not in annotated and v not in held]
+                model = protocol.trained(name, labelled, rest, steps=0)
+                guessed = [
+                    example(name, v, posterior(name, model, v).phases, manual=False)
+                    for v in rest[: params.student.videos]
+                ]
+                live = train_temporal(kind, manual + guessed, [], phases, settings, params.seed)
+                for video in held:
+                    true, x = truth(name)[video], videos(name)[video]
+                    said, sure = (each[true >= 0] for each in live.label(x))
+                    found.append(scores(name, true[true >= 0], said))
+                    alone.append(scores(name, true, baseline.label(x).phases))
+                    true = true[true >= 0]
+                    changes += [np.count_nonzero(np.diff(y[y < phases])) for y in (said, true)]
+                    judged.append(judgement(sure, said == true))
+        error = calibration_error(pd.concat(judged))
+        row(name, cell(found), cell(alone), f"{changes[0] / changes[1]:.1f}", f"{error:.3f}")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1, 3, 5], choices=[1, 3, 5])
-    parts = ["main", "confidence", "doubts", "review", "ablations", "paper"]
-    parser.add_argument("--parts", nargs="+", default=parts[:3], choices=parts)
-    arguments = parser.parse_args()
-    if "SURGPHASE_REAL_DATA" not in os.environ:
-        print("Skipped: SURGPHASE_REAL_DATA is not set.")
-        return
-    sizes = arguments.sizes
-    for size in sizes:  # Before any ablation is in force.
-        for labelled, others in cholec6.splits(size):
-            for video in others:
-                pseudo_labels(labelled, video)
-    print("| accuracy / macro F1, by labelled videos |", " | ".join(map(str, sizes)), "|")
-    with contextlib.redirect_stderr(io.StringIO()):  # Hundreds of progress bars
-        if "main" in arguments.parts:
-            row("teacher", teacher, sizes)
-            row("student", student, sizes)
-            row("student without the teacher", student, sizes, taught=False)
-        if "ablations" in arguments.parts:
-            ablations(sizes)
-        if "paper" in arguments.parts:
-            row("the paper's biLSTM-CRF on these features", teacher, sizes, settings=PAPER.teacher)
-        if "review" in arguments.parts:
-            for count in (0, 1, 5, 20):
-                name = f"teacher, {count} reviewed stretches in two more videos"
-                row(name, reviewed, [size for size in sizes if size < 5], stretches=count)
-        if "doubts" in arguments.parts:
-            for size in sizes:
-                doubts(size)
-        if "confidence" in arguments.parts:
-            for size in sorted({1, 3} & set(sizes)):
-                confidence(size)
+def judgement(confidence, right):
+    return pd.DataFrame({"confidence": confidence, "right": right, "seconds": 1 / len(right)})
 
+
+def as_run(name, annotated, scored):
+    """What `self_train` and `pseudo_label` make of a split, and each scored video's posterior."""
+    params, labels = SETS[name].params, truth(name)
+    model = protocol.trained(name, {video: labels[video] for video in annotated}, steps=0)
+    parts = folds(annotated, params.sample.folds)
+    judged = [
+        [
+            (posterior(name, taught(name, tuple(kept)), v)[:2], torch.from_numpy(labels[v]))
+            for v in held
+        ]
+        for kept, held in parts
+    ]
+    calibrated = calibrate_on_folds(model[0], judged)
+    unseen = dict(zip(chain(*(held for _, held in parts)), chain(*calibrated), strict=True))
+    labelled, posteriors = [], {video: posterior(name, model, video) for video in scored}
+    for video in (*unseen, *scored):
+        said = protocol.timelines(name)[video] if video in unseen else None
+        operation = Operation(video, len(labels[video]) / params.video.fps, "train", said)
+        entry = Entry(video, (), operation)
+        if said:
+            guessed = as_timeline(unseen[video], operation, params, "teacher")
+            labelled.append(Labelled(entry, said, [], "", unseen=guessed))
+        else:
+            guessed = as_timeline(posteriors[video][:2], operation, params, "teacher")
+            cases = find_cases(posteriors[video], guessed, params.video.fps, unfamiliar=False)
+            labelled.append(Labelled(entry, guessed, [], "", cases))
+    labelled, archive = with_estimate(labelled)
+    return archive, labelled[len(unseen) :], posteriors, model[0].probe.prior
+
+
+def estimate():
+    """The estimate's mean error and its interval's hits, ECE, and errors in the doubtful fifth."""
+    every = []
+    for name, each in SETS.items():
+        for size in each.sizes[1:]:
+            gaps, hits, judged, caught = [], [], [], np.zeros(2)
+            for annotated, scored in splits(name, size):
+                archive, labelled, posteriors, prior = as_run(name, annotated, scored)
+                accuracies = []
+                for video in labelled:
+                    true, found = truth(name)[video.entry.name], posteriors[video.entry.name]
+                    accuracies.append(scores(name, true, found.phases)[0])
+                    expected = np.mean([case.expected_accuracy for case in video.cases])
+                    every.append((name, expected, accuracies[-1]))
+                    right, seen = found.phases == true, np.zeros(len(true), bool)
+                    judged.append(judgement(found.confidence[true >= 0], right[true >= 0]))
+                    for doubt in find_doubts(found, video.entry.operation, prior, each.params):
+                        first, stop = (round(t * each.params.video.fps) for t in astuple(doubt)[:2])
+                        seen[first : min(stop, first + len(true) // 5 - seen.sum())] = True
+                    wrong = ~right & (true >= 0)
+                    caught += (wrong & seen).sum(), wrong.sum()
+                gaps.append(abs(archive.accuracy - np.mean(accuracies)))
+                hits.append(archive.low <= np.mean(accuracies) <= archive.high)
+            shown = f"{np.mean(gaps):.1f} ({max(gaps):.1f})", f"{sum(hits)} of {len(hits)}"
+            error = f"{calibration_error(pd.concat(judged)):.3f}"
+            row(name, size, *shown, error, f"{caught[0] / caught[1]:.0%}")
+    table = pd.DataFrame(every, columns=["set", "expected", "true"])
+    print(f"Correlation: {table.expected.corr(table.true):.2f}, and within each set:")
+    print({name: round(t.expected.corr(t.true), 2) for name, t in table.groupby("set")})
+    print(pd.crosstab(table.expected < DOUBTFUL, table.true < DOUBTFUL))
+
+
+PARTS = {f.__name__: f for f in (teacher, ingredients, pool, moments, clicks, student, estimate)}
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
+    chosen = [PARTS[name] for name in parser.parse_args().parts]
+    if not os.environ.get("SURGPHASE_REAL_DATA"):
+        sys.exit("Set SURGPHASE_REAL_DATA to the folder with the real operations.")
+    for part in chosen:
+        print(f"\n{part.__name__}: {part.__doc__}")
+        with contextlib.redirect_stderr(io.StringIO()):
+            part()

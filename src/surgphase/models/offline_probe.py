@@ -112,7 +112,7 @@ class Encoded(NamedTuple):
 class Decoded(NamedTuple):
     belief: Floats  # [T, phases], given that an operation is going on
     idle: Floats  # [T]
-    restarts: list[int]  # The first sample of each operation but the first
+    restarts: list[int]  # A sample between each two operations
 
 
 class OfflineProbe(RidgeProbe):
@@ -174,7 +174,7 @@ class OfflineProbe(RidgeProbe):
         drifts *= weight * TREND * agreed / (self._block_means(drifts, inside).std(0) + 1e-9)
 
         nearest, misfit = uncentred
-        plain = float(below(video.inside.float() @ misfit / max(inside.sum(), 1), self.plain))
+        plain = float(below(video.inside.float() @ misfit / max(inside.sum(), 1), self.plain)) ** 3
         short = float(below(torch.tensor(inside.sum() / typical), SHORT))
         direct = self.weigh(nearest).double().numpy(force=True) * inside[:, None]
         emissions = (1 - plain) * centred + max(plain, UNCENTRED * short) * direct
@@ -183,20 +183,24 @@ class OfflineProbe(RidgeProbe):
     def decode(self, encoded: Encoded, known: Ints) -> Decoded:
         """`known` [T] is a phase's index, the number of phases for no operation, or -1."""
         idle, phases = self.prior.idle(encoded.outside, known), len(self.bias)
-        belief = np.full((len(known), phases), 1 / phases)
-        if not len(active := np.flatnonzero(idle < 0.5)):
-            return Decoded(belief, idle, [])
-        blocks = self._blocks(encoded, active, known[active])
+        going = idle < 0.5
+        # A withdrawal has no say, and takes the phase around it.
+        seen = going & ((encoded.outside < 0).numpy(force=True) | (known >= 0))
+        if not len(active := np.flatnonzero(seen if seen.any() else going)):
+            return Decoded(np.full((len(known), phases), 1 / phases), idle, [])
+        pauses = np.flatnonzero(np.diff(np.cumsum(~going)[active])) + 1
+        blocks = self._blocks(encoded, active, known[active], pauses)
         chain = self.prior.semi_markov(len(active), self._block)
         marginals, restarts = segment_marginals(blocks, chain)
         middles = (blocks.edges[1:] + blocks.edges[:-1] - 1) / 2
-        for phase in range(phases):
-            belief[active, phase] = np.interp(np.arange(len(active)), middles, marginals[:, phase])
+        places = np.interp(np.arange(len(known)), active, np.arange(len(active)))
+        belief = np.stack([np.interp(places, middles, each) for each in marginals.T], 1)
         # Each operation begins at the likeliest edge of those that share its probability.
         ranks = np.floor(restarts.cumsum() - restarts / 2)
         likeliest = (np.argmax(restarts * (ranks == n)) for n in range(round(restarts.sum())))
         belief /= belief.sum(1, keepdims=True)
-        return Decoded(belief, idle, [int(active[blocks.edges[j]]) for j in likeliest if j])
+        edges = [blocks.edges[j] for j in likeliest if j]
+        return Decoded(belief, idle, [int(active[e - 1] + active[e] + 1) // 2 for e in edges])
 
     def emissions(self, encoded: Encoded, decoded: Decoded) -> Emissions:
         scores, belief, idle = (
@@ -246,11 +250,10 @@ class OfflineProbe(RidgeProbe):
         ratios: Floats = scores @ looks.T - np.square(looks).sum(1) / 2
         return ratios * inside[:, None]
 
-    def _blocks(self, encoded: Encoded, active: Ints, known: Ints) -> Blocks:
+    def _blocks(self, encoded: Encoded, active: Ints, known: Ints, pauses: Ints) -> Blocks:
         """Of the `active` samples. A block ends at a pause, and holds at most one known phase."""
         said = np.flatnonzero(known >= 0)
         changes = said[1:][np.diff(known[said]) != 0]
-        pauses = np.flatnonzero(np.diff(active) > 1) + 1
         edges = np.unique(np.r_[0 : len(active) : self._block, changes, pauses, len(active)])
         others = known[:, None] != np.arange(len(self.bias))
         clashes = others & ((known >= 0)[:, None] | ~self.taught.numpy(force=True))

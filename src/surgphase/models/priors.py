@@ -14,7 +14,7 @@ SPREAD = 1.0  # Of a duration's logarithm, so one in twenty lasts over five time
 CUT = 0.15  # The odds that a recording starts in mid-operation, and that it stops there.
 UNSEEN = 2e-4  # What a change of phase that no annotation shows counts for.
 RESTART = 3e-4  # The odds that another operation follows with no pause between them.
-REPEAT = 1e-5  # That a phase follows itself, which lets it last longer than any table.
+HASTE = 1.5  # A causal filter lags behind each change, so it expects changes this much sooner.
 # The rest are in typical phase lengths.
 SATURATION = 1.4  # A segment this long counts its emissions by half.
 LONGEST = 64  # A longer phase is read as several segments.
@@ -50,7 +50,7 @@ class TransitionPrior(nn.Module):
 
     def transitions(self, chain: int) -> Tensor:
         """From one sample to the next, with `chain` states a phase: [states, states]."""
-        leave = (chain / self.length).clamp(max=0.7).repeat_interleave(chain)
+        leave = (HASTE * chain / self.length).clamp(max=0.7).repeat_interleave(chain)
         following = self.following + RESTART * self.ending.outer(self.first)
         moves = torch.diag(leave[:-1], 1)
         moves[chain - 1 :: chain] = 0
@@ -70,7 +70,8 @@ class TransitionPrior(nn.Module):
         only = first * ending * whole + (first + ending + CUT) * cut
         tables = (whole, first * whole + cut, ending * whole + cut, only)
         whole_, opening, closing, only_ = (each.clamp(min=1e-300).log().numpy() for each in tables)
-        following = (self.following.cpu().double() + REPEAT * torch.eye(len(first))).numpy()
+        # A phase may follow itself, so that it can outlast the tables and its saturation.
+        following = (self.following.cpu().double() + UNSEEN * torch.eye(len(first))).numpy()
         moves = following, ending.numpy(), first.numpy()
         return SemiMarkovChain(whole_, opening, closing, only_, *moves, SATURATION * typical)
 
@@ -104,6 +105,6 @@ class TransitionPrior(nn.Module):
         allowed = np.stack([said_idle | (known < 0), ~said_idle, ~said_idle], 1)
         # A short clip has too few pictures to pay the whole price of being an operation.
         starting = min(STARTING, len(known) * min(1, LOOKS_A_PHASE / float(self.typical)) / 4)
-        ends = np.array([0, -starting, -2 * starting])
+        ends = np.array([0, -starting / 2, -2 * starting])  # Many recordings are trimmed.
         chain = make_chain(ends, self.presence_transitions(starting), ends)
         return forward_backward(emissions, allowed, chain, True)[1][:, IDLE].clip(0, 1)

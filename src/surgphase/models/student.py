@@ -15,7 +15,7 @@ from surgphase.models.temporal import Memory, PhaseModel, Prediction, TemporalMo
 INERTIA = 0.1  # What the training videos' mean weighs in a running mean, in typical phases.
 CHAIN = 3  # The filter passes through this many states in a phase, so very short ones are unlikely.
 ABANDONED = 0.3  # The probability that a long pause ends an operation that had phases left to go.
-HYSTERESIS = 3.0  # Another phase is reported once it is this many times as likely as the present.
+HYSTERESIS = 2.5  # Another phase is reported once it is this many times as likely as the present.
 
 
 class CausalProbe(RidgeProbe):

@@ -13,7 +13,9 @@ from surgphase.models.offline_probe import Encoded, OfflineProbe
 from surgphase.models.probe import Emissions
 from surgphase.models.temporal import Kind, Prediction, TemporalModel
 
-RARE_END = 0.05  # A phase that opens or ends fewer operations than this shows a recording's cut.
+# A recording starts late if no phase of its first quarter opens this share of operations, and ends
+# early likewise.
+RARE_END = 0.05
 
 
 class Encoding(NamedTuple):
@@ -108,10 +110,10 @@ class Teacher(TemporalModel):
         rows = []
         for start, stop in pairwise([0, *restarts, len(states)]):
             if len(active := start + np.flatnonzero(states[start:stop] < self.phases)):
-                first, last = active[0], active[-1]
                 late = early = False
                 if self.probe is not None:
-                    late = bool(self.probe.prior.first[states[first]] < RARE_END)
-                    early = bool(self.probe.prior.ending[states[last]] < RARE_END)
-                rows.append([first, last + 1, late, early])
+                    prior, near = self.probe.prior, len(active) // 4 + 1
+                    late = bool(prior.first.cpu()[states[active[:near]]].max() < RARE_END)
+                    early = bool(prior.ending.cpu()[states[active[-near:]]].max() < RARE_END)
+                rows.append([active[0], active[-1] + 1, late, early])
         return np.array(rows, np.int64).reshape(-1, 4)

@@ -7,18 +7,51 @@ validation videos show what error is left in such figures, and move them all.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from statistics import fmean
 
+import numpy as np
+
 from surgphase.core.timeline import Timeline, pieces
-from surgphase.pipeline.manifests import Case, Estimate, Labelled
+from surgphase.models.teacher import Posterior
+from surgphase.pipeline.manifests import Case, Estimate, Flag, Labelled
 from surgphase.pipeline.timelines import manual_part
 
 DOUBTFUL = 60.0  # In percent
+NEGLIGIBLE = 0.05  # An operation with a smaller share of machine labels counts as annotated.
 FEWEST = 2  # Videos that were labelled without their annotation. With fewer there is no figure.
 # Standard deviations in points: of one video's figure from its accuracy, and of the error that all
 # figures of an archive share before any video has been checked.
 ONE_VIDEO, SHARED = 9.0, 8.0
 NINE_IN_TEN = 1.645  # Standard deviations
+
+
+def find_cases(
+    posterior: Posterior, timeline: Timeline, fps: float, unfamiliar: bool
+) -> tuple[Case, ...]:
+    """Each operation, with the mean confidence of the labels that the machine gave it."""
+    # A person may have begun an operation between two samples.
+    starts = [-np.inf, *((posterior.operations[1:, 0] - 1) / fps), np.inf]
+    cases = []
+    for (after, until), (*_, late, early) in zip(
+        pairwise(starts), posterior.operations, strict=False
+    ):
+        if not (own := [each for each in timeline.segments if after < each.start <= until]):
+            continue
+        guessed = [each for each in own if each.source == "teacher" and not unfamiliar]
+        seconds = [each.end - each.start for each in guessed]
+        figure = None
+        if sum(seconds) > NEGLIGIBLE * (own[-1].end - own[0].start):
+            figure = 100 * float(np.average([each.confidence for each in guessed], weights=seconds))
+        flags: dict[Flag, bool] = {
+            "starts_late": late,
+            "ends_early": early,
+            "several_operations": len(posterior.operations) > 1,
+            "unfamiliar": unfamiliar,
+        }
+        raised = tuple(flag for flag, applies in flags.items() if applies)
+        cases.append(Case(own[0].start, own[-1].end, figure, raised))
+    return tuple(cases)
 
 
 def with_estimate(videos: Sequence[Labelled]) -> tuple[list[Labelled], Estimate | None]:

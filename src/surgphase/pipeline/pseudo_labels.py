@@ -1,7 +1,6 @@
 """What the teacher makes of the archive's videos, worked out once for each."""
 
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +14,16 @@ from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import atomic
 from surgphase.core.hashing import code_hash, digest
-from surgphase.core.timeline import Stretch, Timeline
+from surgphase.core.timeline import Stretch
 from surgphase.models.runtime import device
 from surgphase.models.teacher import Posterior, Teacher
 from surgphase.models.weights import read_model
 from surgphase.pipeline.datasets import example
 from surgphase.pipeline.doubts import find_doubts
-from surgphase.pipeline.manifests import UNSEEN, Case, Flag, Labelled
+from surgphase.pipeline.estimate import find_cases
+from surgphase.pipeline.manifests import UNSEEN, Labelled
 from surgphase.pipeline.margins import likely_stretches
 from surgphase.pipeline.timelines import completed, sample_labels
-
-NEGLIGIBLE = 0.05  # An operation with a smaller share of machine labels counts as annotated.
 
 
 def contribution(video: str) -> Tensor | float:
@@ -55,7 +53,7 @@ class Labeller:
         unseen = self._unseen.get(operation.id)
         if operation.timeline and operation.split != "train":
             unseen = self.unaided(operation, features).timeline
-        cases = _cases(posterior, timeline, params.video.fps, bool(unfamiliar))
+        cases = find_cases(posterior, timeline, params.video.fps, bool(unfamiliar))
         edges = np.flatnonzero(np.diff(posterior.outside, prepend=False, append=False))
         seconds = (edges / params.video.fps).clip(max=operation.duration).reshape(-1, 2).tolist()
         outside = tuple(Stretch(*each) for each in seconds)
@@ -86,31 +84,3 @@ class Labeller:
         with np.load(path) as stored:
             *arrays, unfamiliar = stored.values()
         return Posterior(*arrays), str(unfamiliar)
-
-
-def _cases(
-    posterior: Posterior, timeline: Timeline, fps: float, unfamiliar: bool
-) -> tuple[Case, ...]:
-    """Each operation, with the mean confidence of the labels that the machine gave it."""
-    # A person may have begun an operation between two samples.
-    starts = [-np.inf, *((posterior.operations[1:, 0] - 1) / fps), np.inf]
-    cases = []
-    for (after, until), (*_, late, early) in zip(
-        pairwise(starts), posterior.operations, strict=False
-    ):
-        if not (own := [each for each in timeline.segments if after < each.start <= until]):
-            continue
-        guessed = [each for each in own if each.source == "teacher" and not unfamiliar]
-        seconds = [each.end - each.start for each in guessed]
-        figure = None
-        if sum(seconds) > NEGLIGIBLE * (own[-1].end - own[0].start):
-            figure = 100 * float(np.average([each.confidence for each in guessed], weights=seconds))
-        flags: dict[Flag, bool] = {
-            "starts_late": late,
-            "ends_early": early,
-            "several_operations": len(posterior.operations) > 1,
-            "unfamiliar": unfamiliar,
-        }
-        raised = tuple(flag for flag, applies in flags.items() if applies)
-        cases.append(Case(own[0].start, own[-1].end, figure, raised))
-    return tuple(cases)

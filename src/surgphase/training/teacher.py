@@ -15,8 +15,8 @@ from surgphase.training.probe import phase_examples
 from surgphase.training.self_training import self_train
 from surgphase.training.temporal import train_temporal
 
-# Marginals from few videos are too sure. With this many, their logits are halved.
-HALF_SURE = 1.0
+# Marginals are too sure. Their logits are scaled by SURE, and by half that with HALF_SURE videos.
+SURE, HALF_SURE = 0.75, 1.0
 
 
 def train_teacher(
@@ -37,7 +37,7 @@ def train_teacher(
         teacher.familiarity.fit((each.features() for each in inside), len(inside))
     if base is None:
         videos = sample_weights(each.labels for each in examples).sum()
-        teacher.calibration[0] = videos / (videos + HALF_SURE)
+        teacher.calibration[0] = SURE * videos / (videos + HALF_SURE)
     return teacher
 
 

@@ -1,0 +1,94 @@
+"""Untrimmed, partial and doubled recordings, through the teacher, the student and ARST."""
+
+import numpy as np
+import pytest
+import torch
+from operations import Procedure, example
+
+from surgphase.config.params import make_params
+from surgphase.training.arst import train_arst
+
+NONE = 5
+
+
+@pytest.fixture(scope="module")
+def procedure():
+    procedure = Procedure(NONE, signal=6)
+    procedure.looks += 2 * procedure.random.normal(size=48)  # What all inside views share
+    return procedure
+
+
+@pytest.fixture(scope="module")
+def models(procedure):
+    videos = [procedure.usual() for _ in range(3)]
+    small = {"steps": 2, "extractor_steps": 2, "width": 8, "heads": 2, "feed_forward": 8, "cci": 3}
+    return {
+        "teacher": procedure.train("cnn-bilstm-crf", videos, steps=2),
+        "student": procedure.train("cnn-lstm", videos, steps=2),
+        "arst": train_arst(videos, [], NONE, make_params(arst=small).arst, 0),
+    }
+
+
+def outside(seconds, label=NONE):
+    generator = torch.Generator().manual_seed(seconds)
+    return example(2 * torch.randn(seconds, 48, generator=generator), torch.full((seconds,), label))
+
+
+def joined(*videos):
+    return torch.cat([v.features() for v in videos]), torch.cat([v.labels for v in videos]).numpy()
+
+
+@pytest.mark.parametrize(("using", "most"), [("teacher", 0.01), ("student", 0.05), ("arst", 0.05)])
+def test_time_around_operations_gets_no_phase_and_a_withdrawal_keeps_its_own(
+    procedure, models, using, most
+):
+    first = (
+        procedure.video([(0, 100), (1, 60)]),
+        procedure.video([(1, 70), (2, 90), (3, 90), (4, 90)]),
+    )
+    features, truth = joined(
+        *(outside(400), first[0], outside(20, 1), first[1]),
+        *(outside(500), procedure.usual(), outside(600)),
+    )
+    found = models[using].label(features).phases
+    assert (found[truth == NONE] != NONE).mean() < most
+    assert (found[560:580] == 1).all()
+    assert (found == truth)[truth != NONE].mean() > 0.85
+
+
+def test_operations_are_counted_and_their_cuts_flagged(procedure, models):
+    def operations(*videos):
+        return models["teacher"].posterior(joined(*videos)[0]).operations
+
+    first, second = procedure.usual(), procedure.usual()
+    a, b = len(first.labels), len(second.labels)
+    assert operations(first).tolist() == [[0, a, 0, 0]]
+    expected = [[0, a, 0, 0], [a + 300, a + 300 + b, 0, 0]]
+    np.testing.assert_allclose(operations(first, outside(300), second), expected, atol=2)
+    assert operations(first, second)[:, 0].tolist() == pytest.approx([0, a], abs=20)
+    assert operations(procedure.video([(2, 90), (3, 150), (4, 120)]))[:, 2:].tolist() == [[1, 0]]
+    assert operations(procedure.video([(0, 90), (1, 150), (2, 60)]))[:, 2:].tolist() == [[0, 1]]
+    assert operations(outside(200)).tolist() == []
+
+
+def test_a_stalled_phase_keeps_its_whole_length(procedure, models):
+    video = procedure.video([(0, 100), (1, 2000), (2, 90), (3, 120), (4, 90)])
+    found = models["teacher"].label(video.features()).phases
+    assert (found == 1).sum() == pytest.approx(2000, abs=15)
+
+
+def test_a_persons_word_on_no_operation_wins_both_ways(procedure, models):
+    features, truth = joined(outside(300), procedure.usual())
+    known = torch.full((len(truth),), -1)
+    known[100:110], known[400:450] = 0, NONE
+    found = models["teacher"].label(features, known).phases
+    assert (found[known >= 0] == known[known >= 0].numpy()).all()
+
+
+@pytest.mark.parametrize("kind", ["cnn-bilstm-crf", "cnn-lstm"])
+def test_marked_padding_changes_neither_order_nor_lengths(procedure, kind):
+    videos = [procedure.usual() for _ in range(2)]
+    padded = example(*joined(outside(900), videos[0], outside(400), videos[1]))
+    clean, found = (procedure.train(kind, each, steps=1).probe.prior for each in (videos, [padded]))
+    for name, values in clean.state_dict().items():
+        torch.testing.assert_close(found.state_dict()[name], values)
