@@ -64,6 +64,9 @@ def fine_tune(
     """
     trunk, original = cnn.halves()
     cnn.architecture.for_inference(trunk)
+    if settings.frozen == 1:  # Only the classifier learns.
+        trunk = nn.Sequential(trunk, cnn.architecture.for_inference(original))
+        original = nn.Identity()
 
     @torch.no_grad()
     def through_trunk(batch: _Batch) -> _Batch:
