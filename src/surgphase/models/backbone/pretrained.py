@@ -122,8 +122,7 @@ def _source(settings: PretrainSettings, size: int) -> _Source:
     # timm gives the name of a pickle, and prefers the safetensors file that usually lies beside it.
     named = config.get("hf_hub_filename") or "pytorch_model.bin"
     safe = re.sub(r"\.\w+$", ".safetensors", named.replace("pytorch_model", "model"))
-    repository = config.get("hf_hub_id")
-    return _Source(architecture, repository, [safe, named])
+    return _Source(architecture, config.get("hf_hub_id"), [safe, named])
 
 
 def _trial(architecture: Architecture) -> nn.Module:
