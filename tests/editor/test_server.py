@@ -108,6 +108,7 @@ def test_before_training_whole_operations_are_proposed_and_progress_shows(client
         ("op", "proposed"),
         ("a clip", "open"),
     ]
+    assert "excerpt" in rows["a clip"]["reason"]
     assert rows["other"]["progress"] == pytest.approx(0.5, abs=0.001)
     assert "no model" in guesses(client, "op").text
     mark(client, "other", 6.167, 12.334, "no operation")

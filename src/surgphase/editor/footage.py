@@ -104,6 +104,6 @@ def _copy(video: Video, settings: VideoSettings, path: Path) -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=end_with_parent, daemon=True).start()
-    psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
+    psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
     with suppress(KeyboardInterrupt, UserError, OSError), Path(os.devnull).open("w") as sys.stderr:
         write_copy(video, settings, path)

@@ -15,6 +15,7 @@ from surgphase.review.ranking import NEGLIGIBLE, rank
 from surgphase.review.storing import review_file
 
 FIRST = "Its length is typical of a whole operation here, so it suits the first model."
+SHORT = "It is much shorter than the proposed operations, and may be an excerpt."
 TEST = "It is a test video: the scores need its annotation, and no model learns from it."
 DONE = "A person has labelled all of it."
 
@@ -62,7 +63,11 @@ def worklist(catalogue: Catalogue) -> Worklist:
             if all(each.file != file for each in blocking):
                 blocking.append(Problem(file, str(error).removeprefix(f"{file}: ")))
     proposed = _proposed(snapshot, list(videos.values()))
-    rows = [_row(snapshot, key, video, proposed) for key, video in videos.items()]
+    first = [each.facts.duration for each in videos.values() if proposed.get(each.name) == FIRST]
+    rows = [
+        _row(snapshot, key, video, proposed, min(first, default=0) / 2)
+        for key, video in videos.items()
+    ]
     places = {name: place for place, name in enumerate(proposed)}
     rows.sort(key=lambda r: (r.standing == "done", places.get(r.name, len(places)), -r.progress))
     return Worklist(
@@ -100,7 +105,9 @@ def _guesses(snapshot: Snapshot, video: Video) -> Timeline:
     return Timeline(tuple(each for each in segments if each.source == "teacher"))
 
 
-def _row(snapshot: Snapshot, key: str, video: Video, proposed: dict[str, str]) -> Row:
+def _row(
+    snapshot: Snapshot, key: str, video: Video, proposed: dict[str, str], shortest: float
+) -> Row:
     marks, duration = shown(video, (video.timeline or Timeline()).stated), video.facts.duration
     said = sum(each.end - each.start for each in marks)
     timeline, unguided = _plain(marks), snapshot.why_unguided(video)
@@ -108,6 +115,8 @@ def _row(snapshot: Snapshot, key: str, video: Video, proposed: dict[str, str]) -
         timeline = timeline.over(_guesses(snapshot, video))
     standing: Standing = "proposed" if video.name in proposed else "open"
     reason = proposed.get(video.name, unguided if snapshot.runs else "")
+    if not reason and duration < shortest:
+        reason = SHORT
     if marks and duration - said < NEGLIGIBLE:
         standing, reason = "done", DONE
     segments = [

@@ -276,7 +276,7 @@ export class Timeline {
     const state = JSON.stringify([this.#range, width, this.#player.hidden]);
     if (!width || state === this.#filmed) return;
     this.#filmed = state;
-    const step = 2 ** Math.floor(Math.log2((this.#span * TILE_HEIGHT * aspect) / width));
+    const step = 2 ** Math.round(Math.log2((this.#span * TILE_HEIGHT * aspect) / width));
     const tiles = [];
     for (let k = Math.floor(this.#range.start / step); k * step < this.#range.end; k++) {
       const canvas = element("canvas");

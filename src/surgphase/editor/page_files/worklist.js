@@ -17,7 +17,11 @@ export function showWorklist(list) {
   const done = rows.filter((row) => row.standing === "done").length;
   const hours = rows.reduce((sum, row) => sum + row.duration, 0) / 3600;
   const length = hours < 1 ? count(Math.round(60 * hours), "minute") : `${hours.toFixed(1)} hours`;
-  tile("archive", count(rows.length, "video"), `${length}. ${done} wholly labelled by people.`);
+  tile(
+    "archive",
+    count(rows.length, "video"),
+    `${length} in all. ${done || "None"} wholly annotated.`,
+  );
   if (estimate) {
     const range = `Probably between ${Math.round(estimate.low)} and ${Math.round(estimate.high)}%.`;
     tile("quality", `${Math.round(estimate.accuracy)}% right`, range);
