@@ -20,7 +20,6 @@ from surgphase.training.probe import (
     fit_centring,
     fit_outside,
     fit_ridge,
-    inside_only,
     one_hot,
     phase_examples,
 )
@@ -33,7 +32,6 @@ ADOPTED = 4.0  # The most annotated videos that another workspace's model counts
 
 @dataclass
 class _Video:
-    example: Example
     whitened: Whitened
     outside: Tensor
     uncentred: tuple[Tensor, Tensor]
@@ -75,8 +73,8 @@ def fit_offline_probe(
         fit_ridge(probe, inside)
     learnt = _rounds(teacher, examples, ROUNDS)
     return [
-        probe.emissions(*each.read(probe, torch.full_like(each.example.labels, -1)))
-        for each in learnt
+        probe.emissions(*video.read(probe, torch.full_like(each.labels, -1)))
+        for video, each in zip(learnt, examples, strict=True)
     ]
 
 
@@ -92,17 +90,7 @@ def self_train(
     assert probe is not None
     bare = [Example(each.features, torch.full_like(each.labels, -1), False) for each in pool]
     fit_outside(teacher, [*annotated, *bare])
-    videos = _rounds(teacher, [*annotated, *bare], rounds)
-    if bare and rounds:
-        guessed = []
-        for each in videos:
-            _, (belief, idle, _) = each.read(probe, each.example.labels)
-            labels = torch.from_numpy(np.where(idle < 0.5, belief.argmax(1), teacher.phases))
-            guessed.append(inside_only(teacher, each.example._replace(labels=labels)))
-        taught, plain = probe.taught.clone(), probe.plain.clone()
-        fit_ridge(probe, [each for each in guessed if len(each.labels)])
-        probe.taught, probe.plain = taught, plain
-    return [each.own for each in videos]
+    return [each.own for each in _rounds(teacher, [*annotated, *bare], rounds)]
 
 
 def _rounds(teacher: Teacher, examples: Sequence[Example], rounds: int) -> list[_Video]:
@@ -116,20 +104,28 @@ def _rounds(teacher: Teacher, examples: Sequence[Example], rounds: int) -> list[
         near = _spread(each.labels, float(probe.prior.typical) / 2)
         weight = guessed + each.manual * (1 - guessed) * float((near >= 0).float().mean())
         parts = teacher.outside(features), probe.nearest_mean(features)
-        videos.append(_Video(each, whitened, *parts, weight, probe.inherited))
+        videos.append(_Video(whitened, *parts, weight, probe.inherited))
         videos[-1].learn(probe, one_hot(near, teacher.phases))
 
     def gather() -> None:
         probe.statistics = sum((each.own for each in videos), probe.inherited.clone())
 
     gather()
-    unfinished = [each for each in videos if (each.example.labels < 0).any()]
+    unfinished = [i for i, each in enumerate(examples) if (each.labels < 0).any()]
+    completed = list(examples)
     for _ in range(rounds):
-        answers = [each.read(probe, each.example.labels)[1] for each in unfinished]
-        for video, (belief, idle, _) in zip(unfinished, answers, strict=True):
-            labels, guess = video.example.labels, torch.from_numpy(belief * (1 - idle[:, None]))
-            video.learn(probe, guess.where(labels[:, None] < 0, one_hot(labels, teacher.phases)))
+        for i in unfinished:
+            labels = examples[i].labels
+            _, (belief, idle, _) = videos[i].read(probe, labels)
+            guess = torch.from_numpy(np.c_[belief * (1 - idle[:, None]), idle])
+            given = one_hot(labels, teacher.phases)
+            videos[i].learn(probe, guess[:, :-1].where(labels[:, None] < 0, given))
+            completed[i] = examples[i]._replace(labels=guess.argmax(1).where(labels < 0, labels))
         gather()
+    if rounds and unfinished and (inside := phase_examples(teacher, completed)):
+        taught, plain = probe.taught.clone(), probe.plain.clone()
+        fit_ridge(probe, inside)
+        probe.taught, probe.plain = taught, plain
     return videos
 
 
