@@ -1,7 +1,7 @@
 """Recordings as theatres make them, cut together from the real pictures of $SURGPHASE_REAL_DATA.
 
 Three videos are annotated. The scored video is left out of the pool, so that no model has seen its
-outside views. The first run embeds 9,000 pictures.
+outside views. The first run embeds 10,000 pictures.
 """
 
 import argparse
@@ -12,19 +12,16 @@ import os
 from dataclasses import replace
 from functools import cache
 from itertools import combinations
-from pathlib import Path
 from typing import NamedTuple
 
-import cholec6
 import numpy as np
 import pandas as pd
+import protocol
 import torch
 from PIL import Image, ImageColor
 
 from surgphase.admin.synthetic import BARS
 from surgphase.cache.pictures import cached_frames
-from surgphase.config.params import make_params
-from surgphase.core.timeline import Segment, Timeline
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.models.familiarity import Familiarity
@@ -35,7 +32,7 @@ from surgphase.training.teacher import learn_from_pool, train_teacher
 from surgphase.training.temporal import train_temporal
 from surgphase.video.discovery import find_recordings
 
-PARAMS = cholec6.PARAMS
+PARAMS = protocol.CHOLEC
 PHASES = len(PARAMS.phases)  # Also the state of no operation
 MINUTE = 15  # Samples
 INSIDE, OUTSIDE, UNSURE = 0, 1, -1
@@ -50,13 +47,9 @@ class Recording(NamedTuple):
         return Recording(*(each[samples] for each in self))
 
 
-def data():
-    return Path(os.environ["SURGPHASE_REAL_DATA"]).resolve()
-
-
 def operation(name, features, labels):
     """One of cholec6, with the views of its outside.csv."""
-    rows = pd.read_csv(data() / "cholec6/outside.csv")
+    rows = pd.read_csv(protocol.root() / "cholec6/outside.csv")
     times, views = np.arange(len(features)) * 60 / MINUTE, np.full(len(features), INSIDE)
     for row in rows[rows.video == name].itertuples():
         views[(row.start <= times) & (times < row.end)] = (
@@ -126,28 +119,21 @@ def embedder():
     return Embedder(replace(pretrained_cnn(PARAMS.pretrain, PARAMS.video.size), tuned=[{}]))
 
 
-@cache
-def embedded(folder, fps):
-    """By video name, the features of a folder of $SURGPHASE_REAL_DATA."""
-    path = cholec6.KEPT / f"untrimmed-{folder.split('/')[0]}.npz"
-    if not path.exists():
-        cholec6.KEPT.mkdir(parents=True, exist_ok=True)
-        recordings, settings = find_recordings(data() / folder)[0], make_params(video={"fps": fps})
-        with contextlib.chdir(cholec6.KEPT):
+def other_procedures():
+    """By name, the features of the three clips."""
+    if not (path := protocol.KEPT / "other-procedures.npz").exists():
+        recordings, _ = find_recordings(protocol.root() / "other-procedures")
+        with contextlib.chdir(protocol.KEPT):
             frames = {
-                each.name: list(cached_frames(each.name, each, settings.video))
-                for each in recordings
+                each.name: cached_frames(each.name, each, PARAMS.video) for each in recordings
             }
-        np.savez(path, **{name: embedder()(jpegs)[0] for name, jpegs in frames.items()})
-    return {name: torch.from_numpy(each) for name, each in sorted(np.load(path).items())}
+            np.savez(path, **{name: embedder()(jpegs)[0] for name, jpegs in frames.items()})
+    return {name: torch.from_numpy(rows) for name, rows in np.load(path).items()}
 
 
-def annotated(folder, fps, phases):
-    """By video name, its features and its labels."""
-    for name, features in embedded(f"{folder}/videos", fps).items():
-        rows = pd.read_csv(data() / folder / f"labels/{name}.csv")[["start", "end", "phase"]]
-        timeline = Timeline(tuple(Segment(*row) for row in rows.itertuples(index=False)))
-        yield name, features, timeline.indices_at(np.arange(len(features)) / fps, phases)
+def annotated(name):
+    """Each video of one of the protocol's sets: its name, features and labels."""
+    return [(video, protocol.videos(name)[video], y) for video, y in protocol.truth(name).items()]
 
 
 def example(video, manual=True):
@@ -200,14 +186,13 @@ def outside_views(videos):
 
 def knots():
     """Each surgeon's first trial is the only annotation in turn. Nothing is outside."""
-    gestures = ["G1", "G11", "G12", "G13", "G14", "G15"]
-    trials = {name: Recording(*rest, None) for name, *rest in annotated("knot-tying", 2, gestures)}
+    trials = {name: Recording(*rest, None) for name, *rest in annotated("knots")}
     rows = []
     for surgeon in sorted({name[0] for name in trials}):
         first = next(each for name, each in trials.items() if name[0] == surgeon)
         others = [each for name, each in trials.items() if name[0] != surgeon]
         for pool in (others, []):
-            model = detector([first], pool, len(gestures))
+            model = detector([first], pool, len(protocol.KNOTS.phases))
             flagged = torch.cat([model.views(each.features) for each in others])
             rows.append((bool(pool), 100 * float(flagged.float().mean())))
     table = pd.DataFrame(rows, columns=["pool", "flagged"])
@@ -215,7 +200,7 @@ def knots():
 
 
 def turned_away(videos):
-    clips = {name: each[:: 60 // MINUTE] for name, each in embedded("other-procedures", 1).items()}
+    clips = other_procedures()
     rows = []
     for size in (1, 3, 5):
         for labelled, others in splits(len(videos), size):
@@ -298,7 +283,7 @@ def phases(videos, chosen, arst):
                         {"model": name, "recording": kind, "video": scored} | judge(model, *case)
                     )
     table = pd.DataFrame(rows)
-    table.to_csv(cholec6.KEPT / "untrimmed.csv", index=False)
+    table.to_csv(protocol.KEPT / "untrimmed.csv", index=False)
     for name, own in table.groupby("model", sort=False):
         groups = own.drop(columns=["model", "video"]).groupby("recording", sort=False)
         worst = groups.agg({"accuracy": "min", "false phase": "max"})
@@ -318,7 +303,7 @@ def main():
     if "SURGPHASE_REAL_DATA" not in os.environ:
         print("Skipped: it needs SURGPHASE_REAL_DATA.")
         return
-    videos = [operation(*each) for each in annotated("cholec6", PARAMS.video.fps, PARAMS.phases)]
+    videos = [operation(*each) for each in annotated("official")]
     if "views" in options.parts:
         outside_views(videos)
         knots()
