@@ -58,7 +58,8 @@ pretrain:
   mean: null  # Of red, green and blue in the checkpoint's training, from 0 to 1; null takes timm's.
   std: null  # Their standard deviations.
   int8: true  # On a CPU, run a vision transformer in 8-bit integers if its features bear it.
-  frozen: 0.85  # The share of its blocks, from the bottom, that are not fine-tuned; 1 for all.
+  fine_tune: false  # Fine-tune it on the annotations, as the rest of this section says.
+  frozen: 0.85  # The share of its blocks, from the bottom, that are not fine-tuned.
   steps: 60  # Training steps with one video; they grow with the square root of the videos.
   epochs: null  # If set, passes over the labelled samples, in place of `steps`.
   batch_size: 32  # Pictures a step.

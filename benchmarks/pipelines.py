@@ -80,7 +80,7 @@ def timeline(number):
 
 def large_archive(root, videos):
     """Videos of six frames each, whose features are synthetic and put straight into the cache."""
-    default_workspace(root, {"pretrain": {"steps": 1}})
+    default_workspace(root, {})
     if not any((root / workspace.ANNOTATIONS).glob("*.csv")):
         source = "-f", "lavfi", "-i", f"testsrc=size=64x48:rate=6/{SECONDS}:duration={SECONDS}"
         subprocess.run([*FFMPEG, *source, "-g", "1", film := root / "film.mp4"], check=True)
@@ -91,14 +91,12 @@ def large_archive(root, videos):
             timeline(number).to_csv(root / workspace.ANNOTATIONS / f"{number}.csv", index=False)
     command(root, "dvc", "repro", "pretrain")
     with contextlib.chdir(root):
-        cnn, stride = CNN.read(workspace.CNN).with_untuned(), STRIDE.read().seconds
+        cnn, stride = CNN.read(workspace.CNN), STRIDE.read().seconds
         for entry in DECODED.read():
             own = stride_of(entry.operation, stride)
-            tuned, untuned = feature_paths(cnn, entry.operation, own)
-            if not tuned.exists():
-                write_features(tuned, synthetic_features(int(entry.name), own), 1.0)
-            if not untuned.exists():
-                untuned.hardlink_to(tuned)
+            [path] = feature_paths(cnn, entry.operation, own)
+            if not path.exists():
+                write_features(path, synthetic_features(int(entry.name), own), 1.0)
     command(root, "dvc", "repro", "pseudo_label")
 
 

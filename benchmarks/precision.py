@@ -1,7 +1,6 @@
 """The teacher's labels from the fast arithmetic, beside those from plain float32.
 
-Needs $SURGPHASE_REAL_DATA. It uses the fixed splits of six Cholec80 operations and the backbone
-without fine-tuning, so that the arithmetic is the only difference.
+Needs $SURGPHASE_REAL_DATA. It uses the splits of six Cholec80 operations, with no pool.
 """
 
 import contextlib
@@ -12,62 +11,56 @@ import sys
 from dataclasses import replace
 
 import baselines
-import cholec6
 import numpy as np
+import protocol
 import torch
-from sklearn.metrics import f1_score
 
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.training.examples import Example
 from surgphase.training.teacher import train_teacher
 
-PARAMS = cholec6.PARAMS
+PARAMS, SET = protocol.CHOLEC, "official"
 ARITHMETIC = {"float32": {}, "default": {}, "AVX2": baselines.AVX2}
 
 
 def embed(name):
-    videos = cholec6.operations()[0]
+    videos = protocol.pictures("cholec6")
     if name == "float32":
         network = baselines.backbone(PARAMS)
-        made = [baselines.features(network, list(map(io.BytesIO, each)), 8) for each in videos]
+        made = [baselines.features(network, [*map(io.BytesIO, v)], 8) for v in videos.values()]
     else:
         embedder = Embedder(replace(pretrained_cnn(PARAMS.pretrain, PARAMS.video.size), tuned=[{}]))
-        made = [embedder(each)[0] for each in videos]
-    np.savez(cholec6.KEPT / f"precision-{name}.npz", *made)
+        made = [embedder(each)[0] for each in videos.values()]
+    np.savez(protocol.KEPT / f"precision-{name}.npz", **dict(zip(videos, made, strict=True)))
 
 
 def features(name):
-    if not (path := cholec6.KEPT / f"precision-{name}.npz").exists():
+    if not (path := protocol.KEPT / f"precision-{name}.npz").exists():
         subprocess.run(
             [sys.executable, __file__, name], env=os.environ | ARITHMETIC[name], check=True
         )
-    return [torch.from_numpy(each) for each in np.load(path).values()]
+    return {video: torch.from_numpy(each) for video, each in np.load(path).items()}
 
 
 def labels(trained_on, run_on, size):
-    for labelled, others in cholec6.splits(size):
-        truth = cholec6.operations()[1]
+    truth = protocol.truth(SET)
+    for labelled, others in protocol.splits(SET, size):
         examples = [Example(trained_on[v].clone, torch.from_numpy(truth[v])) for v in labelled]
         model = train_teacher(examples, [], len(PARAMS.phases), PARAMS.teacher, 0)
-        yield from ((video, model.label(run_on[video]).phases) for video in others)
-
-
-def scores(video, phases):
-    truth = cholec6.operations()[1][video]
-    return 100 * np.mean(truth == phases), 100 * f1_score(truth, phases, average="macro")
+        yield from ((truth[video], model.label(run_on[video]).phases) for video in others)
 
 
 def main():
     made = {name: features(name) for name in ARITHMETIC}
     pairs = [(name, name) for name in made] + [("float32", "default"), ("default", "AVX2")]
     print("| labelled | trained in | run in | accuracy / macro F1 | agrees with float32 |")
-    for size in (1, 3, 5):
+    for size in (1, 3):
         with contextlib.redirect_stderr(io.StringIO()):
             results = {(a, b): list(labels(made[a], made[b], size)) for a, b in pairs}
         joined = {pair: np.concatenate([p for _, p in each]) for pair, each in results.items()}
         for pair, each in results.items():
-            accuracy, f1 = np.mean([scores(*one) for one in each], 0)
+            accuracy, f1 = np.mean([protocol.scores(SET, *one) for one in each], 0)
             same = np.mean(joined[pair] == joined["float32", "float32"])
             print(f"| {size} | {' | '.join(pair)} | {accuracy:.1f} / {f1:.1f} | {same:.1%} |")
 

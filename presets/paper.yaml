@@ -6,6 +6,7 @@ sample:
   folds: 0
 pretrain:
   backbone: resnetv2_50.a1h_in1k
+  fine_tune: true
   frozen: 0.47
   epochs: 27
   batch_size: 32

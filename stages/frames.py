@@ -50,7 +50,7 @@ def main() -> None:
     manifests.MINISET.write(miniset)
 
     def as_they_were(operations: list[Operation]) -> list[Operation]:
-        kept = (each for each in operations if each.id in decoded)
+        kept = (each for each in operations if each.id in decoded and params.pretrain.fine_tune)
         return [replace(decoded[each.id].operation, timeline=each.timeline) for each in kept]
 
     manifests.TUNING.write(

@@ -23,7 +23,7 @@ def main() -> None:
     TUNING_SET.write(tuning)
     also = f", and from the model in {params.start_from}" if params.start_from else ""
     print(f"The teacher learns from {len(train)} videos{also}.")
-    if reason and not params.start_from:
+    if reason and params.pretrain.fine_tune and not params.start_from:
         print(f"The CNN is fine-tuned on {len(tuning.train)}, since {reason}.")
 
 

@@ -169,3 +169,11 @@ def test_the_wheel_carries_every_pipeline_file():
     included = project["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
     for top in {pattern.split("/")[0] for pattern in PIPELINE if any(CHECKOUT.glob(pattern))}:
         assert included[top] == f"surgphase/template/{top}"
+
+
+@pytest.mark.parametrize("priors", ["true", "false"])
+def test_an_upgrade_keeps_the_published_recipe(tmp_path, priors):
+    (tmp_path / workspace.PARAMS).write_text(f"teacher:\n  priors: {priors}\n")
+    upgrade_workspace(tmp_path)
+    params = read_params(tmp_path / workspace.PARAMS)
+    assert params.pretrain.fine_tune == (params.student.videos is None) == (priors == "false")

@@ -64,7 +64,7 @@ def test_a_new_one_is_what_a_run_from_nothing_takes(miniset, settings, reason):
     ("shortest", "settings", "stride"),
     [
         (400, {}, 10),
-        (20, {}, 6),
+        (20, {}, 5),
         (8, {}, None),
         (8, {"video": {"fps": 2}}, 2.5),
         (400, {"video": {"fps": 0.25}}, None),

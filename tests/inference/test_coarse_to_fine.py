@@ -25,7 +25,7 @@ def test_changes_and_outside_views_get_their_true_edges_from_a_fifth_of_the_samp
     shows, x = operation(seed)
     keyframes = np.r_[0, np.arange(3.3, 1999, 10), 1999]
     coarse = Sampled(keyframes / fps, [x[keyframes.astype(int)]])
-    numbers = fine_samples(coarse, LOOKS[:3], fps)
+    numbers = fine_samples(coarse, fps)
     [rows] = filled([coarse, Sampled(np.array(numbers) / fps, [x[numbers]])], 2000 / fps, fps)
     assert len(keyframes) + len(numbers) < 400
     assert shows[(rows[:, None] == x).all(2).int().argmax(1)].tolist() == shows.tolist()
@@ -42,7 +42,7 @@ def test_each_row_is_that_of_the_nearest_picture():
 @pytest.mark.parametrize("count", [1, 2, 30])
 def test_a_video_in_which_nothing_moves_needs_no_fine_pass(count):
     still = Sampled(10.0 * np.arange(count), [torch.ones(count, 32)])
-    assert fine_samples(still, LOOKS[:3], 1) == fine_samples(still, None, 1) == []
+    assert fine_samples(still, 1) == []
 
 
 def test_a_picture_that_stays_is_embedded_once():

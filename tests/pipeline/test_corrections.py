@@ -137,6 +137,20 @@ def test_a_copy_for_review_is_blurred_by_every_sample(here, monkeypatch):
         outside_views(video, read_params())
 
 
+def test_without_fine_tuning_a_new_annotation_embeds_only_its_own_video(here):
+    change_settings(Path(), pretrain={"fine_tune": False})
+    stages("sample", "frames", "pretrain", "embed")
+    tuning, before = TUNING.path.read_bytes(), versions(workspace.CACHE / "videos")
+    (workspace.ANNOTATIONS / "synthetic04.csv").write_text("start,end,phase\n0,170,Preparation\n")
+    keeps, embeds = next_run()
+    assert keeps == KEEPS and embeds.startswith("Embeds every sample of 1 videos")
+    stages("scan", "sample", "frames", "embed")
+    assert TUNING.path.read_bytes() == tuning
+    written = dict(versions(workspace.CACHE / "videos").items() - before.items())
+    [annotated] = (each.operation.id for each in FOUND.read() if each.name == "synthetic04")
+    assert {path.parent.name for path in written} == {annotated}
+
+
 def test_folds_read_features_that_no_label_has_touched(here):
     def views():
         return [contents(workspace.MINISET_FEATURES / view) for view in "01"]

@@ -52,13 +52,11 @@ def test_fine_tuning_separates_the_phases_and_spares_the_lower_blocks(tune, augm
 
 
 @pytest.mark.parametrize(("reuse", "passed"), [(1, 8 * 32), (4, 2 * 32)])
-def test_with_every_block_frozen_a_classifier_learns_from_reused_pictures(tune, reuse, passed):
+def test_each_picture_is_read_once_for_several_steps(tune, reuse, passed):
     video, read = footage(0), []
     counted = video._replace(jpeg=lambda index: read.append(index) or video.jpeg(index))
-    cnn = tune([counted], [[0]], frozen=1, steps=8, reuse=reuse)
-    [features] = Embedder(cnn)(map(footage(9).jpeg, range(24)))
-    assert cnn.tuned == [{}] and len(read) == passed
-    assert ((features - features.mean(0)) @ cnn.classifier.T).argmax(1).tolist() == [*video.labels]
+    tune([counted], [[0]], steps=8, reuse=reuse)
+    assert len(read) == passed
 
 
 def test_a_top_owes_nothing_to_labels_outside_its_group(tune):

@@ -25,6 +25,12 @@ PIPELINE = ("dvc.yaml", "stages/*.py", "flows/*.py", "flows/*.sh")
 IGNORE_FILES = (".gitignore", ".dvcignore")
 # The hash of each pipeline file as it was installed, which tells an old file from an edited one.
 RECORD = ".surgphase.json"
+# What the published recipe did in version 0.1, before there were settings for it.
+_PUBLISHED = {
+    "pretrain": {"fine_tune": True, "reuse": 1, "patches": 1.0},
+    "embed": {"coarse_to_fine": False},
+    "student": {"videos": None},
+}
 
 _OUR_LINES = re.compile(r"^# surgphase: begin.*?^# surgphase: end\n?", re.DOTALL | re.MULTILINE)
 
@@ -76,6 +82,9 @@ def upgrade_workspace(root: Path) -> list[Path]:
         raise UserError(f"there is no {path} to upgrade. Leave out --upgrade to make a workspace.")
     try:
         params = with_new_keys(_text(path), _text(workspace.TEMPLATE / workspace.PARAMS))
+        match YAML(typ="safe").load(_text(path)):
+            case {"teacher": {"priors": False}, **others} if "embed" not in others:
+                params = with_settings(params, _PUBLISHED)
     except YAML_ERRORS as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
     _set_up(root)

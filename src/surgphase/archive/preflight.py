@@ -201,7 +201,11 @@ def _cost(
             annotated = [replace(_operation(v), id=content_id(v.recording.parts)) for v in miniset]
             earlier = {entry.name: entry.operation for entry in FOUND.read()}
     tuning, reason = next_tuning_set(annotated, params)
-    reason = reason if earlier else "there is none yet"
+    learns = params.pretrain.fine_tune and not params.start_from
+    if not earlier:
+        reason = "there is none yet"
+    elif not learns and tuning.settings == TUNING_SET.read().settings:
+        reason = ""
     stride = choose_stride(tuning, params)
     last = STRIDE.read().seconds if STRIDE.path.exists() else None
 
@@ -221,8 +225,7 @@ def _cost(
     dense = [video for video in due if not stride_of(_operation(video), stride)]
     lines = ["Keeps the CNN, and learns any changed labels from cached features."]
     if reason:
-        does = "Takes over" if params.start_from else "Fine-tunes"
-        lines = [f"{does} the CNN, since {reason}."]
+        lines = [f"{'Fine-tunes' if learns else 'Sets up'} the CNN, since {reason}."]
     if dense:
         lines.append(f"Embeds every sample of {amount(dense)}.")
     if coarse:

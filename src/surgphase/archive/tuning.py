@@ -1,10 +1,10 @@
 """The tuning set: the annotations that the CNN is fine-tuned on, and when they are taken anew.
 
 A new CNN means embedding the whole archive again. So it learns from a copy of the manual labels,
-which stands until they differ from it in earnest. The stride of coarse passes comes with it.
+which stands until they differ from it in earnest. The stride of coarse passes comes from it,
+whether or not the CNN is fine-tuned.
 """
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ FEWEST_SKIPPED = 4  # Samples a stride. With fewer, two passes are no quicker th
 class TuningSet:
     train: list[Operation]  # With their manual labels only
     val: list[Operation]
-    settings: str  # A hash of those that would have the CNN fine-tuned again anyway
+    settings: str  # A hash of those that would have the CNN made again anyway
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,13 @@ def next_tuning_set(miniset: Sequence[Operation], params: Params) -> tuple[Tunin
     new = TuningSet(
         [each for each in manual if each.split == "train"],
         [each for each in manual if each.split == "val"],
-        digest([repr(chosen), video, params.pretrain.model_dump_json()]),
+        digest(
+            [
+                repr(chosen) if params.pretrain.fine_tune else "",
+                video,
+                params.pretrain.model_dump_json(),
+            ]
+        ),
     )
     with suppress(FileNotFoundError, ValidationError):
         reason = _outdated(old := TUNING_SET.read(), new, miniset)
@@ -103,9 +109,13 @@ def choose_stride(tuning: TuningSet, params: Params) -> float | None:
         for segment in _manual(operation).segments:
             visits[segment.phase].append(segment)
     lengths = (statistics.median(s.end - s.start for s in each) for each in visits.values())
-    seconds = min(min(lengths, default=0) / SAMPLES_A_PHASE, LONGEST_STRIDE)
-    samples = math.floor(seconds * params.video.fps)
-    return samples / params.video.fps if samples >= FEWEST_SKIPPED else None
+    longest, stride = min(lengths, default=0) / SAMPLES_A_PHASE, LONGEST_STRIDE
+    # Only halves, so that new annotations seldom change it.
+    while stride * params.video.fps >= FEWEST_SKIPPED:
+        if stride <= longest:
+            return stride
+        stride /= 2
+    return None
 
 
 def stride_of(operation: Operation, stride: float | None) -> float | None:

@@ -80,10 +80,7 @@ def embed(
 def feature_paths(cnn: CNN, operation: Operation, stride: float | None = None) -> list[Path]:
     """Where each top's features belong, if they are computed in this machine's precision."""
     name = f"{digest([cnn.architecture.arithmetic])[:8]}-{_NAME}"
-    sampling = []
-    if stride:  # The first top's classifier chooses the samples of all.
-        classifier = b"" if cnn.classifier is None else cnn.classifier.numpy().tobytes()
-        sampling = [f"{stride:g}", cnn.keys[0], digest([classifier])]
+    sampling = [f"{stride:g}"] if stride else []
     ingredients = ([operation.pictures, key, str(VERSION), *sampling] for key in cnn.keys)
     return [store.entry(operation.id, name, each) for each in ingredients]
 
@@ -115,7 +112,7 @@ def _embed(
         return error
     samples = progress(frames.samples(), title, len(frames)) if title else frames.samples()
     passes = [Sampled.of(samples, embedder)]
-    if stride and (numbers := fine_samples(passes[0], cnn.classifier, video.fps)):
+    if stride and (numbers := fine_samples(passes[0], video.fps)):
         try:
             passes.append(Sampled.of(fine_pictures(operation, video, numbers), embedder))
         except VideoError as error:  # Under another name, so that a later run tries again.

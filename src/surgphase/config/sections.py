@@ -108,7 +108,8 @@ class PretrainSettings(Schedule):
     mean: tuple[_Colour, _Colour, _Colour] | None
     std: tuple[_Spread, _Spread, _Spread] | None
     int8: bool
-    frozen: float = Field(ge=0, le=1)
+    fine_tune: bool
+    frozen: float = Field(ge=0, lt=1)
     batch_size: int = Field(ge=1)
     reuse: int = Field(ge=1)
     patches: float = Field(gt=0, le=1)

@@ -1,7 +1,6 @@
 """A video's features from a coarse pass, and from a fine one where something changes.
 
-Only the CNN decides where that is. The temporal models learn from every correction, which must not
-send anyone back to the pixels.
+Only the features decide where that is, so no label or correction sends anyone back to the pixels.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,12 +14,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from surgphase.models.backbone.cnn import Embedder
-from surgphase.models.crf.layer import CRF
 from surgphase.video.sampling import Sample, next_sample
 
-SWITCH = 8.0  # The cost of a change of phase, in scores of unit size
-LIKELY = 0.1  # An interval is sampled finely if a change in it is at least this likely.
-JUMP = 2.5  # And if the view leaps by this many times its usual squared distance from the median.
+# By the coarse samples compared on either side: a change has this many times the median contrast.
+CONTRASTS = {1: 4.0, 3: 2.0, 6: 2.0}
+JUMP = 2.5  # An odd view has this many times the usual squared distance from the median one.
 
 
 class Sampled(NamedTuple):
@@ -43,15 +41,17 @@ class Sampled(NamedTuple):
         return cls(np.array(times), [top[shown] for top in features])
 
 
-def fine_samples(coarse: Sampled, classifier: Tensor | None, fps: float) -> list[int]:
+def fine_samples(coarse: Sampled, fps: float) -> list[int]:
     """The numbers of the samples between those coarse ones that a change may lie between.
 
-    The first top is the one under `classifier`. The last must be untuned, since fine-tuning makes
-    outside views look like a phase.
+    The last top must be untuned, since fine-tuning makes outside views look like a phase.
     """
-    chosen = _jumps(coarse.features[-1])
-    if classifier is not None:
-        chosen |= _changes(coarse.features[0], classifier) >= LIKELY
+    if len(coarse.times) < 2:
+        return []
+    x = F.normalize(coarse.features[-1].double())
+    chosen = _jumps(x)
+    for width, least in CONTRASTS.items():
+        chosen |= _change_points(x, width, least)
     times = coarse.times.tolist()
     return [
         number
@@ -71,21 +71,19 @@ def filled(passes: Sequence[Sampled], duration: float, fps: float) -> list[Tenso
     return [torch.cat(top)[nearest] for top in zip(*(each.features for each in seen), strict=True)]
 
 
-def _changes(features: Tensor, classifier: Tensor) -> Tensor:
-    """The chance of a change of phase in each interval, if any phase may follow any: [N - 1]."""
-    scores = (features - features.mean(0)) @ classifier.T
-    scores = scores / scores.square().mean().sqrt().clamp(min=1e-6)
-    with torch.random.fork_rng([]):
-        crf = CRF(len(classifier), batch_first=True).requires_grad_(False)
-    crf.start_transitions.zero_()
-    crf.end_transitions.zero_()
-    crf.transitions.copy_(SWITCH * torch.eye(len(classifier)))
-    return crf.marginals(scores[None])[0].diff(dim=0).abs().sum(1) / 2
+def _change_points(x: Tensor, width: int, least: float) -> Tensor:
+    """The intervals [N - 1] at which the means of the samples before and after differ most."""
+    sums, split = F.pad(x.cumsum(0), (0, 0, 1, 0)), torch.arange(1, len(x))
+    before, after = split.clamp(max=width), (len(x) - split).clamp(max=width)
+    earlier = (sums[split] - sums[split - before]) / before[:, None]
+    later = (sums[split + after] - sums[split]) / after[:, None]
+    contrast = (later - earlier).square().sum(1) * before * after / (before + after)
+    peak = F.max_pool1d(contrast[None], 2 * width - 1, 1, width - 1)[0]
+    return (contrast == peak) & (contrast > least * contrast.median() + 1e-12)
 
 
-def _jumps(features: Tensor) -> Tensor:
+def _jumps(x: Tensor) -> Tensor:
     """Whether each interval leads into or out of an odd view, such as one outside the body."""
-    x = F.normalize(features)
     odd = (x - x.median(0).values).square().sum(1)
     leap = x.diff(dim=0).square().sum(1)
     return torch.minimum(leap, torch.maximum(odd[1:], odd[:-1])) > JUMP * odd.median()

@@ -70,7 +70,7 @@ class Predictor:
         passes = [Sampled.of(playback.samples(), embedder)]
         features = passes[0].features
         if playback.stride:
-            if numbers := fine_samples(passes[0], embedder.classifier, self.fps):
+            if numbers := fine_samples(passes[0], self.fps):
                 passes.append(Sampled.of(playback.again(numbers), embedder))
             features = filled(passes, playback.duration, self.fps)[:1]
         phases, confidence = model.label(features[0])

@@ -167,8 +167,9 @@ def tune_cnn(
     val: Sequence[Operation],
     params: Params,
     journal: Journal = NO_JOURNAL,
+    learn: bool = True,
 ) -> CNN:
-    """A CNN whose top is taught by these timelines, or left as it is if there are none."""
+    """A CNN whose top is taught by these timelines, if there are any and it is to `learn`."""
     # Here, since it brings timm and torchvision, which the stages after `embed` can do without.
     from surgphase.training.cnn import Footage, fine_tune, pool_snippets
 
@@ -178,7 +179,7 @@ def tune_cnn(
         return Footage(frames.jpeg, np.where(labels == len(params.phases), -1, labels))
 
     cnn = _starting_cnn(train, params)
-    if not train:
+    if not (train and learn):
         return replace(cnn, tuned=cnn.tuned or [{}])
     return fine_tune(
         cnn,

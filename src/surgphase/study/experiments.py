@@ -83,7 +83,8 @@ def experiment(
         pool = [
             each if each.id in draw.videos else _hidden(each) for each in dataset.split("train")
         ]
-        cnn = Tuning([each for each in pool if each.timeline], val, params)
+        annotated = [each for each in pool if each.timeline]
+        cnn = Tuning(annotated, val, params, params.pretrain.fine_tune)
         alone = {k: Labelling(Training(cnn, cnn.train, m), test) for k, m in models.items()}
         return Run(draw, alone, Labelling(alone[TEACHER].model, pool), {}, {})
 

@@ -42,12 +42,13 @@ class Tuning:
     train: list[Operation]
     val: list[Operation]
     params: Params
+    learn: bool = True  # If not, the CNN stays as it was pretrained.
 
     @cached_property
     def path(self) -> Path:
         weights = self.params.pretrain.weights
         ingredients = [
-            repr([self.train, self.val]),
+            repr([self.train, self.val, self.learn]),
             self.params.model_dump_json(include={"phases", "seed", "pretrain"}),
             part_id(weights) if weights and weights.is_file() else "",
             code_hash(f"{__name__}.Tuning"),
@@ -57,7 +58,7 @@ class Tuning:
     def run(self) -> None:
         # A study asks what the annotations alone give.
         alone = self.params.model_copy(update={"start_from": None})
-        tune_cnn(self.train, self.val, alone).write(self.path)
+        tune_cnn(self.train, self.val, alone, learn=self.learn).write(self.path)
 
     def examples(self, operations: Sequence[Operation]) -> list[Example]:
         """The operations as this CNN sees them, labelled by their timelines."""

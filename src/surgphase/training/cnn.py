@@ -64,9 +64,6 @@ def fine_tune(
     """
     trunk, original = cnn.halves()
     cnn.architecture.for_inference(trunk)
-    if settings.frozen == 1:  # Only the classifier learns.
-        trunk = nn.Sequential(trunk, cnn.architecture.for_inference(original))
-        original = nn.Identity()
 
     @torch.no_grad()
     def through_trunk(batch: _Batch) -> _Batch:
@@ -122,8 +119,7 @@ def fine_tune(
                 inputs = _drop_patches(batch.inputs, patches, np.random.default_rng([step, seed]))
                 learner.step(inputs, batch.labels, round(pictures_at_once() / patches))
             learner.checkpoint.after(step + 1)
-    tuned = [learner.tuned() for learner in learners]
-    return replace(cnn, tuned=tuned, classifier=learners[0].head.weight.detach().cpu())
+    return replace(cnn, tuned=[learner.tuned() for learner in learners])
 
 
 def _joined(batches: Sequence[_Batch]) -> _Batch:
@@ -157,7 +153,6 @@ class _Learner:
         self._top, head = copy.deepcopy(original), nn.Linear(width, phases, device=device())
         nn.init.zeros_(head.weight)  # Random errors from the head would scramble the features.
         nn.init.zeros_(head.bias)
-        self.head = head
         self._classifier = nn.Sequential(self._top, head)
         self._smoothing = settings.label_smoothing
         groups: list[dict[str, object]] = [

@@ -75,11 +75,9 @@ class CNN:
     architecture: Architecture
     pretrained: State
     tuned: Sequence[State] = ()
-    classifier: Tensor | None = None  # [phases, features]: what the first top was tuned under
 
     def only(self, *tops: int) -> Self:
-        classifier = self.classifier if tops[0] == 0 else None
-        return replace(self, tuned=[self.tuned[top] for top in tops], classifier=classifier)
+        return replace(self, tuned=[self.tuned[top] for top in tops])
 
     def with_untuned(self) -> Self:
         """With a last top that is as it was pretrained."""
@@ -107,21 +105,19 @@ class CNN:
         groups = {"pretrained": self.pretrained} | {str(i): s for i, s in enumerate(self.tuned)}
         state = {f"{group}/{name}": t for group, s in groups.items() for name, t in s.items()}
         state["tops"] = torch.tensor(len(self.tuned))  # One that was not tuned has no weights.
-        if self.classifier is not None:
-            state["classifier"] = self.classifier
         write_weights(path, state, asdict(self.architecture))
 
     @classmethod
     def read(cls, path: Path) -> Self:
         state, arguments = read_weights(path)
-        classifier, tops = state.pop("classifier", None), state.pop("tops", None)
+        tops = state.pop("tops", None)
         groups: dict[str, State] = {}
         for key, tensor in state.items():
             group, name = key.split("/", 1)
             groups.setdefault(group, {})[name] = tensor
         pretrained = groups.pop("pretrained")
         tuned = [groups.get(str(top), {}) for top in range(len(groups) if tops is None else tops)]
-        return cls(Architecture(**arguments), pretrained, tuned, classifier)
+        return cls(Architecture(**arguments), pretrained, tuned)
 
 
 class Embedder:
@@ -130,7 +126,7 @@ class Embedder:
     def __init__(self, cnn: CNN) -> None:
         from surgphase.models.backbone.network import PREFIX
 
-        self._architecture, self.classifier = cnn.architecture, cnn.classifier
+        self._architecture = cnn.architecture
         self._trunk, original = cnn.halves()
         self._tops = [copy.deepcopy(original) for _ in cnn.tuned]
         for top, state in zip(self._tops, cnn.tuned, strict=True):
