@@ -96,8 +96,8 @@ def fine_tune(
 
     checked = None
     if validation:
-        draws = islice(_draws(validation, 0, seed), VALIDATION_PICTURES)
-        checked = _joined(passed(draws, lambda pictures: pictures))
+        some = islice(_draws(validation, 0, seed), VALIDATION_PICTURES)
+        checked = _joined(passed(some, lambda pictures: pictures))
     learners = [_Learner(original, width, phases, settings, steps, checked) for _ in groups]
 
     augment = _augmentation(settings.augmentation, size)
