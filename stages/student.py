@@ -23,8 +23,9 @@ def main() -> None:
     settings, phases = params.student, len(params.phases)
     with resumable("student", params) as journal:
         if settings.retrain_cnn:
-            train, val = student_videos(params), MINISET.read().val
-            cnn = tune_cnn(train, val, params, journal / "student_cnn")
+            cnn = tune_cnn(
+                student_videos(params), MINISET.read().val, params, journal / "student_cnn"
+            )
             cnn.write(workspace.STUDENT_CNN)
         else:
             write_text(workspace.STUDENT_CNN.with_name("shared"), "It uses the teacher's CNN.\n")
