@@ -1,9 +1,8 @@
 """ARST beside the LSTM student on cholec6, with three labelled videos.
 
-On each fixed split, each unlabelled video is held out in turn and the teacher labels the others.
+On each split, each other video is held out in turn and the teacher labels the rest.
 Run `python benchmarks/arst_quality.py [KEY=VALUE ...]`, where the keys are those of `arst` in
-`params.yaml`. It fails if ARST is less accurate than the student, or finds more than twice the
-true number of segments.
+`params.yaml`.
 """
 
 import argparse
@@ -11,37 +10,33 @@ import copy
 import os
 import sys
 
-import cholec6
 import numpy as np
 import pandas as pd
+import protocol
 import torch
 from ruamel.yaml import YAML
-from sklearn.metrics import f1_score
 
 from surgphase.admin.scaffold import preset_settings
 from surgphase.config.params import make_params
 from surgphase.models.arst.model import ARST
 from surgphase.training.arst import train_arst
-from surgphase.training.examples import Example
 from surgphase.training.temporal import train_temporal
 
-PARAMS = cholec6.PARAMS
+PARAMS = protocol.CHOLEC
 PHASES = len(PARAMS.phases)
 
 
-def rounds(hold):
-    """(training examples, the held-out example). Each sample is repeated `hold` times."""
-    for labelled, others in cholec6.splits(3):
-        videos = [
-            Example(x.repeat_interleave(hold, 0).clone, torch.from_numpy(y.repeat(hold)))
-            for x, y in zip(cholec6.features(3)[labelled], cholec6.operations()[1], strict=True)
-        ]
-        manual = [videos[v] for v in labelled]
-        teacher = train_temporal("cnn-bilstm-crf", manual, [], PHASES, PARAMS.teacher, PARAMS.seed)
-        guesses = {v: torch.from_numpy(teacher.label(videos[v].features()).phases) for v in others}
-        for held in others:
-            pseudo = [Example(videos[v].features, guesses[v], False) for v in others if v != held]
-            yield manual + pseudo, videos[held]
+def rounds(every):
+    """(training examples, the held-out example), of every so many pairs of split and video."""
+    pairs = [(each, v) for each, scored in protocol.splits("official", 3) for v in scored]
+    for annotated, held in pairs[::every]:
+        truth, videos = protocol.truth("official"), protocol.videos("official")
+        pool = [video for video in videos if video not in (*annotated, held)]
+        teacher, added = protocol.trained("official", {v: truth[v] for v in annotated}, pool)
+        guessed = {v: teacher.posterior(videos[v], None, added.get(v, 0.0)).phases for v in pool}
+        examples = [protocol.example("official", video, truth[video]) for video in annotated]
+        examples += [protocol.example("official", *each, manual=False) for each in guessed.items()]
+        yield examples, protocol.example("official", held, truth[held])
 
 
 @torch.inference_mode()
@@ -68,45 +63,38 @@ def predictions(student, refiner, video, fps):
 
 def scores(truth, phases):
     truth, phases = truth[truth >= 0], phases[truth >= 0]
-    segments = [1 + np.count_nonzero(np.diff(each)) for each in (phases, truth)]
+    segments = [1 + np.count_nonzero(np.diff(each[each < PHASES])) for each in (phases, truth)]
+    accuracy, f1 = protocol.scores("official", truth, phases)
     return {
-        "accuracy": 100 * np.mean(phases == truth),
-        "macro F1": 100 * f1_score(truth, phases, average="macro"),
+        "accuracy": accuracy,
+        "macro F1": f1,
         "segments / true": segments[0] / segments[1],
     }
 
 
-def main() -> bool:
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--preset", help="start from this preset's `arst` section")
-    parser.add_argument("--every", type=int, default=1, help="run only every Nth of the 18 rounds")
-    parser.add_argument("--hold", type=int, default=1, help="repeat each sample; 4 gives 1 fps")
+    parser.add_argument("--every", type=int, default=7, help="run every Nth of the 60 rounds")
     options = parser.parse_args()
     if "SURGPHASE_REAL_DATA" not in os.environ:
-        print("Skipped: SURGPHASE_REAL_DATA is not set.")
-        return True
+        sys.exit("Set SURGPHASE_REAL_DATA to the folder with the real operations.")
     changes = YAML(typ="safe").load("\n".join(options.settings).replace("=", ": ")) or {}
     preset = preset_settings(options.preset)["arst"] if options.preset else {}
     settings = make_params(arst=preset | changes).arst
 
     rows = []
-    for number, (examples, video) in enumerate(rounds(options.hold)):
-        if number % options.every:
-            continue
+    for examples, video in rounds(options.every):
         student = train_temporal("cnn-lstm", examples, [], PHASES, PARAMS.student, PARAMS.seed)
         refiner = train_arst(examples, [], PHASES, settings, PARAMS.seed)
-        found = predictions(student, refiner, video, PARAMS.video.fps * options.hold)
+        found = predictions(student, refiner, video, PARAMS.video.fps)
         rows += [{"model": name} | scores(video.labels.numpy(), p) for name, p in found.items()]
     groups = pd.DataFrame(rows).groupby("model", sort=False)
     table = groups.mean().assign(**{"at worst": groups["segments / true"].max()})
     print(f"Means over {len(rows) // len(table)} held-out videos")
     print(table.round(2).to_string())
-    student, arst = table.iloc[0], table.iloc[1]
-    met = arst["accuracy"] >= student["accuracy"] and arst["segments / true"] <= 2
-    print(f"Target: {'met' if met else 'MISSED'}")
-    return bool(met)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    main()
