@@ -53,7 +53,9 @@ def cut(
     try:
         last = {each.entry.operation.id: each for each in LABELLED.read()}
     except (FileNotFoundError, ValidationError):
-        raise UserError(f"there are no labels to cut by. {RERUN}") from None
+        last = {}
+    if not (last and workspace.TEACHER.exists()):  # Version 0.1's labels come without one.
+        raise UserError(f"there are no labels to cut by. {RERUN}")
     found, ids = take_inventory(params)
     videos = {video.name: video for video in found.videos}
     detector = cache(lambda: read_detector(params))

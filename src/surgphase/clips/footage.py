@@ -128,7 +128,8 @@ class Footage:
         if (turn := upright(frame)) is not None or frame.interlaced_frame:
             rows = frame.to_ndarray(format="rgb24")[:: 1 + frame.interlaced_frame]
             image = Image.fromarray(rows)
-            frame = av.VideoFrame.from_image(image if turn is None else image.transpose(turn))
+            image = image if turn is None else image.transpose(turn)
+            frame = av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")
         frame = reformatter.reformat(
             frame,
             *self._size,
@@ -155,4 +156,4 @@ class Footage:
 
 
 def _within(times: NDArray[np.float64], stretches: Iterable[Stretch]) -> NDArray[np.bool_]:
-    return np.searchsorted(np.ravel(merged(stretches)), times, "right") % 2 == 1
+    return (np.searchsorted(np.ravel(merged(stretches)), times, "right") % 2).astype(np.bool_)
