@@ -175,7 +175,8 @@ stages:
       - work/scan/columns.json
       - work/results/cases.csv
       - outputs/problems.csv
-    params: [phases, seed, video, labels, sample, pretrain, teacher, self_train, student, arst]
+    params:
+      [phases, seed, video, labels, sample, pretrain, embed, teacher, self_train, student, arst]
     outs:
       - work/results/report.html: {persist: true}
 

@@ -45,8 +45,8 @@ def own_columns(text, *names):
 
 def test_the_pipelines_cases_are_sums_over_its_labels(finished):
     cases = pd.read_parquet(finished / "outputs/cases.parquet")
-    as_text = pd.read_csv(finished / "outputs/cases.csv", converters={"flags": str, "cut_off": str})
-    pd.testing.assert_frame_equal(cases, as_text, check_dtype=False)
+    as_text = pd.read_csv(finished / "outputs/cases.csv")
+    pd.testing.assert_frame_equal(cases.mask(cases == ""), as_text, check_dtype=False)
     for path in finished.glob("outputs/labels/*.csv"):
         labels = pd.read_csv(path)
         sums = (labels["end"] - labels["start"]).groupby(labels["phase"]).sum()

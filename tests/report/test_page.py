@@ -151,4 +151,4 @@ def test_every_setting_behind_a_result_is_shown_and_reruns_the_report():
     stages = YAML(typ="safe").load(workspace.TEMPLATE / "dvc.yaml")["stages"]
     assert stages["report"]["params"] == ["phases", *SETTINGS]
     used = {key.split(".")[0] for stage in stages.values() for key in stage.get("params", [])}
-    assert used == {"phases", *SETTINGS}
+    assert used - {"card"} == {"phases", *SETTINGS}  # That only describes the bundle.

@@ -28,6 +28,7 @@ SETTINGS = (
     "labels",
     "sample",
     "pretrain",
+    "embed",
     "teacher",
     "self_train",
     "student",
