@@ -56,7 +56,7 @@ class Familiarity(nn.Module):
         The samples that are `outside` [T] the operative field are left out.
         """
         if outside is not None and not outside.all():
-            return self.forward(features[~outside])
+            return self.forward(features[~outside.to(features.device)])
         changes = _changes(F.normalize(features.to(self.mean)))
         extent = len(features) / float(self.length)
         # An excerpt has less time to change in, and one or two samples cannot show any change.

@@ -28,9 +28,9 @@ from surgphase.pipeline.timelines import completed, sample_labels
 
 def contribution(video: str) -> Tensor | float:
     """What the teacher's probe learnt from this content id, which it must label it without."""
-    with safe_open(workspace.CONTRIBUTIONS, "pt", str(device())) as file:
+    with safe_open(workspace.CONTRIBUTIONS, "pt") as file:
         videos = file.keys()
-        return file.get_tensor(video) if video in videos else 0.0
+        return file.get_tensor(video).to(device()) if video in videos else 0.0
 
 
 class Labeller:
