@@ -56,10 +56,9 @@ def test_a_bundle_predicts_what_it_did(released, using):
     now = model.predict(root / "data/videos/synthetic03.mp4", using).segments
     then = pd.read_csv(root / f"outputs/predictions/{using}/synthetic03.csv")
     assert [each.phase for each in now] == then["phase"].tolist()
-    # Its weights are the same, and are decoded as today's are.
-    for column in ("start", "end"):
+    for column in ("start", "end", "confidence"):
         values = [getattr(each, column) for each in now]
-        assert values == pytest.approx(then[column].tolist(), abs=3)
+        assert values == pytest.approx(then[column].tolist(), abs=0.01)
 
 
 def test_a_workspace_upgrades_in_the_middle_of_a_review(released, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from operations import Procedure
 
-from surgphase.models.priors import CUT
+from surgphase.models.priors import CUT, RESTART
 from surgphase.models.student import CHAIN
 
 
@@ -49,7 +49,10 @@ def test_the_filter_matches_a_sum_over_every_path():
     features = procedure.video([(0, 2), (1, 3)]).features()
     inputs = probe(features, torch.full((5,), -20.0)).inputs
     emissions, found = probe.weigh(inputs[:, :2] / 4).double().numpy(), inputs[-1, 2:]
-    moves, expected = probe.prior.transitions(CHAIN).numpy(), np.zeros(2)
+    moves, expected = (
+        probe.prior.transitions(CHAIN, probe.settings.haste, RESTART).numpy(),
+        np.zeros(2),
+    )
     for path in itertools.product(range(2 * CHAIN), repeat=5):
         phases = np.array(path) // CHAIN
         start = (path[0] % CHAIN == 0) * probe.prior.first + CUT * probe.prior.share / CHAIN

@@ -172,18 +172,19 @@ class Bundle:
         return cnn
 
     def temporal(self, using: Using) -> "Teacher | Student | Refiner":
-        from surgphase.inference.migration import from_format_1
+        from surgphase.inference.migration import read_format_1
         from surgphase.models.arst.stream import Refiner
         from surgphase.models.registry import create_model
         from surgphase.models.weights import read_model
 
         path = self._path(self.files(using).temporal)
-        migrate = from_format_1 if self._format == 1 else None
         model: Teacher | Student | Refiner
-        if using == "arst":
-            model = read_model(path, Refiner, migrate)
+        if self._format == 1:
+            model = read_format_1(path)
+        elif using == "arst":
+            model = read_model(path, Refiner)
         else:
-            model = read_model(path, create_model, migrate)
+            model = read_model(path, create_model)
         if model.phases != len(self.phases):
             raise self._damaged(f"{INDEX} lists {len(self.phases)} phases of {model.phases}")
         return model

@@ -14,7 +14,6 @@ SPREAD = 1.0  # Of a duration's logarithm, so one in twenty lasts over five time
 CUT = 0.15  # The odds that a recording starts in mid-operation, and that it stops there.
 UNSEEN = 2e-4  # What a change of phase that no annotation shows counts for.
 RESTART = 3e-4  # The odds that another operation follows with no pause between them.
-HASTE = 1.5  # A causal filter lags behind each change, so it expects changes this much sooner.
 # The rest are in typical phase lengths.
 SATURATION = 1.4  # A segment this long counts its emissions by half.
 LONGEST = 64  # A longer phase is read as several segments.
@@ -48,10 +47,10 @@ class TransitionPrior(nn.Module):
         """The probability [phases] that leaving a phase ends the operation."""
         return (1 - self.following.sum(1)).clamp(min=UNSEEN)
 
-    def transitions(self, chain: int) -> Tensor:
+    def transitions(self, chain: int, haste: float, restart: float) -> Tensor:
         """From one sample to the next, with `chain` states a phase: [states, states]."""
-        leave = (HASTE * chain / self.length).clamp(max=0.7).repeat_interleave(chain)
-        following = self.following + RESTART * self.ending.outer(self.first)
+        leave = (haste * chain / self.length).clamp(max=0.7).repeat_interleave(chain)
+        following = self.following + restart * self.ending.outer(self.first)
         moves = torch.diag(leave[:-1], 1)
         moves[chain - 1 :: chain] = 0
         moves[chain - 1 :: chain, ::chain] = leave[::chain, None] * following

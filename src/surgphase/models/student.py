@@ -7,24 +7,43 @@ import torch
 from torch import Tensor
 
 from surgphase.models.crf.recursions import Floats
-from surgphase.models.priors import CUT, IDLE, INSIDE, STARTING, WITHDRAWN
+from surgphase.models.priors import CUT, IDLE, INSIDE, RESTART, WITHDRAWN
 from surgphase.models.probe import PHASE_WEIGHT, Emissions, RidgeProbe
 from surgphase.models.runtime import compiled
 from surgphase.models.temporal import Memory, PhaseModel, Prediction, TemporalModel
 
-INERTIA = 0.1  # What the training videos' mean weighs in a running mean, in typical phases.
 CHAIN = 3  # The filter passes through this many states in a phase, so very short ones are unlikely.
 ABANDONED = 0.3  # The probability that a long pause ends an operation that had phases left to go.
-HYSTERESIS = 2.5  # Another phase is reported once it is this many times as likely as the present.
+
+
+class Filtering(NamedTuple):
+    """How a causal model follows the scores. It is stored with the weights that rely on it."""
+
+    weight: float = PHASE_WEIGHT  # A typical phase counts as this many scores.
+    inertia: float = 0.4  # What the training videos' mean weighs in a running mean, in phases
+    haste: float = 1.5  # The filter lags behind each change, so it expects them this much sooner.
+    cut: float = CUT  # The odds that a recording starts in mid-operation
+    hysteresis: float = 4.0  # Another phase is reported once it is this many times as likely.
+    idle: float = 1.0  # 0 if every moment belongs to one operation
 
 
 class CausalProbe(RidgeProbe):
     """Sees only the past. Its logits are log-probabilities from a forward filter."""
 
+    filtering: Tensor
+
+    def __init__(self, features: int, phases: int) -> None:
+        super().__init__(features, phases)
+        self.register_buffer("filtering", torch.tensor(Filtering()))
+
+    @property
+    def settings(self) -> Filtering:
+        return Filtering(*self.filtering.tolist())
+
     def centre(self, features: Tensor) -> Tensor:
         """Less the appearance of the recording so far, as the filter takes it out of the scores."""
         x = self.centring.standardise(features)
-        counts = INERTIA * self.prior.typical + torch.arange(1, len(x) + 1).to(x)
+        counts = self.settings.inertia * self.prior.typical + torch.arange(1, len(x) + 1).to(x)
         return x - x.cumsum(0) / counts[:, None]
 
     def forward(self, features: Tensor, outside: Tensor) -> Emissions:
@@ -47,23 +66,29 @@ class ForwardFilter:
     """The probability of each phase and of no operation, given a recording's samples so far."""
 
     def __init__(self, probe: CausalProbe) -> None:
-        prior, self._probe = probe.prior, probe
+        prior, settings, self._probe = probe.prior, probe.settings, probe
+        moves = prior.transitions(CHAIN, settings.haste, settings.idle * RESTART)
+        presence = np.exp(prior.presence_transitions())
+        presence[:, IDLE] *= settings.idle
         transitions, first, share, ending, bias, taught = (
             each.double().numpy(force=True)
             for each in (
-                *(prior.transitions(CHAIN), prior.first, prior.share, prior.ending),
+                *(moves, prior.first, prior.share, prior.ending),
                 *(probe.bias, probe.taught),
             )
         )
-        start = np.repeat(CUT * share / CHAIN, CHAIN)
+        start = np.repeat(settings.cut * share / CHAIN, CHAIN)
         start[::CHAIN] += first
         typical = float(prior.typical)
         self._chain = _Chain(
             *(transitions, start / start.sum(), np.repeat(ending, CHAIN)),
-            *(np.exp(prior.presence_transitions()), bias, taught),
-            *(min(PHASE_WEIGHT / typical, 12.0), float(probe.plain), INERTIA * typical),
+            *(presence, bias, taught),
+            *(min(settings.weight / typical, 12.0), float(probe.plain), settings.inertia * typical),
         )
-        self._belief, self._presence = self._chain.start.copy(), np.array([0.5, 0.5, 0.0])
+        self._belief, self._presence = (
+            self._chain.start.copy(),
+            np.array([settings.idle, 1, 0]) / (settings.idle + 1),
+        )
         self._sums = np.zeros(len(bias) + 2)  # Of the scores, the misfit, and the samples
 
     def push(self, features: Tensor, outside: Tensor) -> Emissions:
@@ -107,7 +132,7 @@ def _filter(
     for t in range(steps):
         # Leaving the body in a last phase is likely to be the end.
         over = (belief * chain.ending).sum()
-        moves[WITHDRAWN, IDLE] = np.exp(-STARTING * (1 - over / 2))
+        moves[WITHDRAWN, IDLE] = chain.presence[WITHDRAWN, IDLE] ** (1 - over / 2)
         was_idle = presence[IDLE] > 0.5
         presence[:] = (presence.reshape(3, 1) * moves).sum(0) * seen[t]
         presence /= presence.sum()
@@ -167,7 +192,9 @@ class StudentStream:
         self._emissions = EmissionStream(model)
         self._memory: Memory = None
         self._phase = -1
-        self._hysteresis = 1.0 if model.probe is None else HYSTERESIS
+        self._hysteresis = (
+            model.probe.settings.hysteresis if isinstance(model.probe, CausalProbe) else 1.0
+        )
 
     @torch.inference_mode()
     def push(self, features: Tensor) -> Prediction:

@@ -49,12 +49,9 @@ def write_model(path: Path, model: nn.Module) -> None:
     write_weights(path, model.state_dict(), model.arguments)
 
 
-def read_model(
-    path: Path, constructor: Callable[..., M], migrate: Callable[[State, M], State] | None = None
-) -> M:
-    """`migrate` turns an earlier release's weights into this model's."""
+def read_model(path: Path, constructor: Callable[..., M]) -> M:
     state, arguments = read_weights(path)
     model = constructor(**arguments)
     with fitting(str(path)):
-        model.load_state_dict(migrate(state, model) if migrate else state)
+        model.load_state_dict(state)
     return model.to(device()).eval()

@@ -1,8 +1,8 @@
 """The one loop that trains every temporal model, on a whole video a step."""
 
-import copy
 import random
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -71,7 +71,9 @@ def train_temporal(
         size, sizes = examples[0].features().shape[1], (phases, settings.hidden, settings.dropout)
         model = create_model(kind, size, *sizes, settings.priors).to(device())
     else:
-        model = copy.deepcopy(base)
+        arguments: dict[str, Any] = base.arguments
+        model = create_model(**arguments).to(device())
+        model.load_state_dict(base.state_dict())
     fit_outside(model, examples)
     unseen: list[Emissions] = []
     if isinstance(model, Teacher) and model.probe is not None:
