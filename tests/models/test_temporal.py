@@ -48,7 +48,7 @@ def test_the_filter_matches_a_sum_over_every_path():
     probe = procedure.train("cnn-lstm", [procedure.video([(0, 5), (1, 7), (0, 6)])], steps=0).probe
     features = procedure.video([(0, 2), (1, 3)]).features()
     inputs = probe(features, torch.full((5,), -20.0)).inputs
-    emissions, found = probe.weigh(inputs[:, :2] / 4).double().numpy(), inputs[-1, 2:]
+    emissions, found = (12 * inputs[:, :2] / 4).double().numpy(), inputs[-1, 2:]
     moves, expected = (
         probe.prior.transitions(CHAIN, probe.settings.haste, RESTART).numpy(),
         np.zeros(2),

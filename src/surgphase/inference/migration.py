@@ -93,7 +93,7 @@ class Format1Teacher(Teacher):
             logits = probe.only_taught(self._adapted(scores, belief, float(prior.typical)))
         nearest, misfit = probe.nearest_mean(features)
         plain, short = below(misfit.mean(), probe.plain), below(len(x) / prior.typical, 3)
-        nearest = nearest * (FILTERING.weight / prior.typical).clamp(max=12)
+        nearest = nearest * (120 / prior.typical).clamp(max=12)
         logits = probe.only_taught(logits.lerp(nearest, 1 - (1 - plain) * (1 - short)))
         inputs = torch.cat([scores, crf.marginals(logits[None])[0]], 1)
         return Emissions(inputs, logits, scores.new_zeros(len(x)))

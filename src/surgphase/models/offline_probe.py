@@ -25,7 +25,7 @@ TREND = 0.4  # The weight of how a phase's look changes as it goes, where videos
 BLOCKS = 6  # In a typical phase
 EVIDENCE = 10.0  # A typical phase counts as this many independent pictures.
 SHORT = 4.0  # In typical phases. A shorter recording shows too few of them to be centred well.
-UNCENTRED = 0.35  # The weight of nearest-class-mean scores in such a recording
+UNCENTRED = 0.5  # The weight of nearest-class-mean scores in such a recording
 CLIP = 1.2  # No picture's scores count for more than this many times the median picture's.
 # Where single pictures are right with odds above CLEAR, evidence counts for more, up to CLEAREST.
 CLEAR, CLEAREST = 2.0, 4.0

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from surgphase.models.priors import TransitionPrior
 
-PHASE_WEIGHT = 170.0  # A typical phase counts as this many scores.
+PHASE_WEIGHT = 120.0  # A typical phase counts as this many scores.
 
 
 def floored_scale(variance: Tensor) -> Tensor:

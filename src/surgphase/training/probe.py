@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from surgphase.errors import UserError
 from surgphase.models.priors import UNSEEN, TransitionPrior
 from surgphase.models.probe import Centring, Emissions, RidgeProbe, floored_scale
+from surgphase.models.student import Filtering
 from surgphase.models.temporal import PhaseModel
 from surgphase.training.examples import SNIPPET, Example, folds, sample_weights
 
@@ -19,6 +20,11 @@ PENALTY = 10.0  # The ridge penalty with one video. More videos need less.
 # The misfit that counts as plain, with three videos or more. Fewer show mostly their own look.
 PLAIN = 0.3
 FOLDS = 5
+# The filter's settings are those of these that do best on this many cross-validated videos.
+FILTERINGS = [
+    Filtering(weight, haste=haste) for weight in (120, 85, 170) for haste in (1, 0.7, 1.5)
+]
+TRIED_ON = 8
 UNSEEN_END = 1e-2  # What a first or last phase that no annotation shows counts for.
 # A partial annotation shows how an operation opens or closes if it reaches this near that end.
 NEAR = 0.1
@@ -67,15 +73,26 @@ def fit_causal_probe(model: PhaseModel, examples: Sequence[Example]) -> list[Emi
     sample_weight = sample_weights(each.labels for each in examples)
     _solve(probe, total, sample_weight.sum())
 
-    emissions: dict[int, Emissions] = {}
+    judges: dict[int, RidgeProbe] = {}
     for group, own in zip(groups, moments, strict=True):
         judge = copy.deepcopy(probe)
         if (others := sample_weight.sum() - sample_weight[group].sum()) >= SNIPPET:
             _solve(judge, total - own, others)
-        for i in group:
-            features = examples[i].features().to(probe.bias)
-            emissions[i] = judge(features, model.outside(features))
-    return [emissions[i] for i in range(len(examples))]
+        judges |= dict.fromkeys(group, judge)
+
+    def emissions(i: int, filtering: Filtering) -> Emissions:
+        judges[i].load_state_dict({"filtering": torch.tensor(filtering)}, strict=False)
+        features = examples[i].features().to(probe.bias)
+        return judges[i].forward(features, model.outside(features))
+
+    def right(filtering: Filtering) -> float:
+        pairs = ((emissions(i, filtering).logits.cpu(), examples[i].labels) for i in fullest)
+        return sum(float((logits.argmax(1) == labels).float().mean()) for logits, labels in pairs)
+
+    fullest = np.argsort(-sample_weight, kind="stable")[:TRIED_ON].tolist()
+    chosen = max(FILTERINGS, key=right) if len(examples) > 1 else Filtering()
+    probe.load_state_dict({"filtering": torch.tensor(chosen)}, strict=False)
+    return [emissions(i, chosen) for i in range(len(examples))]
 
 
 def fit_ridge(probe: RidgeProbe, examples: Sequence[Example]) -> None:
