@@ -11,7 +11,8 @@ from surgphase.config.params import make_params
 from surgphase.models.backbone.cnn import CNN, Architecture, Embedder
 from surgphase.models.backbone.network import create_network
 from surgphase.models.backbone.pretrained import pretrained_cnn
-from surgphase.training.cnn import Footage, fine_tune
+from surgphase.models.outside import OutsideDetector
+from surgphase.training.cnn import Footage, fine_tune, with_outside_detector
 
 
 def footage(seed):
@@ -49,6 +50,26 @@ def test_fine_tuning_separates_the_phases_and_spares_the_lower_blocks(tune, augm
     after = tune([footage(0)], [[0]], [footage(1)], steps=20, **options)
     assert separation(after) > 2 * separation(before)
     assert {name.split(".")[0] for name in after.tuned[0]} == {"layer3", "layer4"}
+
+
+def test_a_tuned_top_gives_zeros_where_the_untuned_one_shows_the_outside(tune, tmp_path):
+    video, plain = footage(0), tune([footage(0)], [[0]], steps=0)
+    Image.new("RGB", (SIZE, SIZE), "blue").save(blue := io.BytesIO(), "JPEG")
+    jpegs = [*map(footage(1).jpeg, range(24)), blue.getvalue()]
+    tuned = tune([video], [[0]])
+    with_outside_detector(tuned.with_untuned(), [video], 2).write(tmp_path / "cnn")
+    cnn = CNN.read(tmp_path / "cnn")
+    [alone], [both, untuned], [expected] = (Embedder(c)(jpegs) for c in (cnn.only(0), cnn, tuned))
+    assert torch.equal(alone, both)
+    assert torch.equal(alone[:24], expected[:24])
+    assert torch.equal(untuned, Embedder(plain)(jpegs)[0])
+    assert not alone[24].any()
+    assert cnn.keys[0] != tuned.keys[0]
+    assert cnn.weights(0).keys() == cnn.pretrained.keys()
+
+    later = OutsideDetector(alone.shape[1])
+    later.fit([(alone[:24].clone, torch.from_numpy(video.labels))], [], 2)
+    assert later.views(alone).tolist() == [False] * 24 + [True]
 
 
 @pytest.mark.parametrize(("reuse", "passed"), [(1, 8 * 32), (4, 2 * 32)])

@@ -45,7 +45,9 @@ class OutsideDetector(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         """The log-odds [T] that each picture [T, features] is outside, from that picture alone."""
         x = _unit(features.to(self.weight))
-        return SLOPE * (self._novelty(x) - 1) + x @ self.weight
+        # A fine-tuned CNN gives zeros for the outside views that it has found itself.
+        found = ~features.any(1).to(x.device) & self.looks.any()
+        return (SLOPE * (self._novelty(x) - 1) + x @ self.weight).masked_fill(found, SLOPE)
 
     def views(self, features: Tensor) -> Tensor:
         """Which samples of a whole video are outside, given their neighbours too: bool [T]."""
@@ -99,10 +101,11 @@ class OutsideDetector(nn.Module):
         looks.sort(key=lambda look: float(look @ mean))
         self.looks = torch.stack([*looks[: LOOKS - 1], *[mean] * LOOKS][:LOOKS])
         # Outside views lie below the median, so the spread is measured above it.
-        self.usual, best = self._correlation(x).quantile(torch.tensor([0.5, 0.9])).clone()
+        correlation = self._correlation(x)
+        self.usual, best = correlation.quantile(0.5), correlation.quantile(0.9)
         least, most = ((best - self.usual + 1e-4) * each for each in SPREADS)
         self.reach = (REACH * self.usual).clamp(least, most)
-        return torch.as_tensor(best)
+        return best
 
     def _pseudo_labels(
         self, x: Tensor, marked: Tensor, best: Tensor

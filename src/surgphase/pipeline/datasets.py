@@ -171,7 +171,7 @@ def tune_cnn(
 ) -> CNN:
     """A CNN whose top is taught by these timelines, if there are any and it is to `learn`."""
     # Here, since it brings timm and torchvision, which the stages after `embed` can do without.
-    from surgphase.training.cnn import Footage, fine_tune, pool_snippets
+    from surgphase.training.cnn import Footage, fine_tune, pool_snippets, with_outside_detector
 
     def footage(operation: Operation) -> Footage:
         frames = pictures(operation, params.video)
@@ -181,12 +181,7 @@ def tune_cnn(
     cnn = _starting_cnn(train, params)
     if not (train and learn):
         return replace(cnn, tuned=cnn.tuned or [{}])
-    return fine_tune(
-        cnn,
-        *pool_snippets([footage(each) for each in train], [range(len(train))]),
-        [footage(each) for each in val],
-        len(params.phases),
-        params.pretrain,
-        params.seed,
-        journal,
-    )
+    videos, groups = pool_snippets([footage(each) for each in train], [range(len(train))])
+    validation, phases = [footage(each) for each in val], len(params.phases)
+    cnn = fine_tune(cnn, videos, groups, validation, phases, params.pretrain, params.seed, journal)
+    return with_outside_detector(cnn, videos, phases)

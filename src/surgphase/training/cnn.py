@@ -17,8 +17,9 @@ from torchvision.transforms import InterpolationMode, v2
 
 from surgphase.config.sections import PretrainSettings
 from surgphase.core.progress import progress
-from surgphase.models.backbone.cnn import CNN, picture_tensor
+from surgphase.models.backbone.cnn import CNN, Embedder, picture_tensor
 from surgphase.models.backbone.network import PREFIX
+from surgphase.models.outside import OutsideDetector
 from surgphase.models.runtime import device, parallel_map, pictures_at_once, precision
 from surgphase.training import Curve
 from surgphase.training.checkpoints import NO_JOURNAL, Journal, Stateful
@@ -26,6 +27,7 @@ from surgphase.training.examples import SNIPPET, sample_weights
 from surgphase.training.optimiser import BestCheckpoint, Optimiser
 
 VALIDATION_PICTURES = 256
+OUTSIDE_VIDEOS, OUTSIDE_PICTURES = 4, 512  # The most that a detector learns from, and of each
 BANK_BYTES = 2**28  # For the trunk's activations that are kept for reuse
 
 
@@ -120,6 +122,20 @@ def fine_tune(
                 learner.step(inputs, batch.labels, round(pictures_at_once() / patches))
             learner.checkpoint.after(step + 1)
     return replace(cnn, tuned=[learner.tuned() for learner in learners])
+
+
+def with_outside_detector(cnn: CNN, videos: Sequence[Footage], phases: int) -> CNN:
+    """Fitted to the untuned top's features of the most fully annotated videos."""
+    embedder, annotated = Embedder(replace(cnn, tuned=[{}])), []
+    fullest = sorted(videos, key=lambda each: -(each.labels >= 0).mean())
+    for jpeg, labels in fullest[:OUTSIDE_VIDEOS]:
+        known = np.flatnonzero(labels >= 0)
+        kept = known[:: math.ceil(len(known) / OUTSIDE_PICTURES)]
+        [features] = embedder(map(jpeg, kept.tolist()))
+        annotated.append((features.clone, torch.from_numpy(labels[kept])))
+    detector = OutsideDetector(features.shape[1])
+    detector.fit(annotated, [], phases)
+    return cnn.with_detector(detector)
 
 
 def _joined(batches: Sequence[_Batch]) -> _Batch:

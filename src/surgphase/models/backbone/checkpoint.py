@@ -95,8 +95,7 @@ def _safetensors(path: Path) -> State:
     with safe_open(path, "pt") as file:
         if "arguments" not in (file.metadata() or {}):
             return load_file(path)
-    cnn = CNN.read(path)
-    return cnn.pretrained | cnn.tuned[0]
+    return CNN.read(path).weights(0)
 
 
 def _flattened(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -17,9 +17,12 @@ from torch import Tensor, nn
 
 from surgphase.core.hashing import digest
 from surgphase.models.backbone.kernels import arithmetic
+from surgphase.models.outside import OutsideDetector
 from surgphase.models.runtime import device, has_integers, parallel_map, pictures_at_once, precision
 from surgphase.models.weights import State, fitting, read_weights, write_weights
 from surgphase.video.preprocessing import pixels
+
+OUTSIDE = "outside."  # Begins the names of a detector's weights among a tuned top's.
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,11 @@ class Architecture:
 
 @dataclass(frozen=True, eq=False)
 class CNN:
-    """A pretrained network, and any number of fine-tuned versions of its top. Names are timm's."""
+    """A pretrained network, and any number of fine-tuned versions of its top. Names are timm's.
+
+    Fine-tuning draws every picture towards some phase, outside views too. So a tuned top may carry
+    a detector that reads the untuned one, and then gives zeros for the pictures that it flags.
+    """
 
     architecture: Architecture
     pretrained: State
@@ -78,6 +85,24 @@ class CNN:
 
     def only(self, *tops: int) -> Self:
         return replace(self, tuned=[self.tuned[top] for top in tops])
+
+    def weights(self, top: int) -> State:
+        """Of the whole network."""
+        state = self.pretrained | self.tuned[top]
+        return {name: each for name, each in state.items() if not name.startswith(OUTSIDE)}
+
+    def with_detector(self, detector: OutsideDetector) -> Self:
+        state = detector.state_dict(prefix=OUTSIDE)
+        return replace(self, tuned=[each and each | state for each in self.tuned])
+
+    def detector(self, top: int) -> OutsideDetector | None:
+        own = self.tuned[top].items()
+        state = {name.removeprefix(OUTSIDE): t for name, t in own if name.startswith(OUTSIDE)}
+        if not state:
+            return None
+        detector = OutsideDetector(len(state["weight"]))
+        detector.load_state_dict(state)
+        return detector
 
     def with_untuned(self) -> Self:
         """With a last top that is as it was pretrained."""
@@ -127,10 +152,13 @@ class Embedder:
         from surgphase.models.backbone.network import PREFIX
 
         self._architecture = cnn.architecture
+        self._detectors = [cnn.detector(top) for top in range(len(cnn.tuned))]
+        cnn = cnn.with_untuned() if any(self._detectors) else cnn
         self._trunk, original = cnn.halves()
         self._tops = [copy.deepcopy(original) for _ in cnn.tuned]
         for top, state in zip(self._tops, cnn.tuned, strict=True):
-            top.load_state_dict(top.state_dict() | {PREFIX + name: t for name, t in state.items()})
+            own = {PREFIX + name: t for name, t in state.items() if not name.startswith(OUTSIDE)}
+            top.load_state_dict(top.state_dict() | own)
         for part in (self._trunk, *self._tops):
             cnn.architecture.for_inference(part)
 
@@ -146,7 +174,11 @@ class Embedder:
     def batch(self, jpegs: Sequence[bytes]) -> list[Tensor]:
         pictures = torch.stack([picture_tensor(jpeg) for jpeg in jpegs])
         activations = self._trunk(self._architecture.normalise(pictures))
-        return [top(activations).float().cpu() for top in self._tops]
+        tops = [top(activations).float().cpu() for top in self._tops]
+        return [
+            each.masked_fill(detector(tops[-1])[:, None] > 0, 0) if detector else each
+            for each, detector in zip(tops, self._detectors, strict=False)
+        ]
 
 
 def picture_tensor(jpeg: bytes) -> Tensor:
