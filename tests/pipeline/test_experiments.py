@@ -70,17 +70,18 @@ def test_two_queued_experiments_use_the_workspaces_data_and_cache(workspace_copy
     run(root, "git", "add", "--all")
     run(root, "git", "commit", "-m", "Baseline")
     before = stamps("work/cache/videos/*/*"), stamps("outputs/**/*")
-    for steps in (0, 3):
-        dvc("exp", "run", "--queue", "-n", f"steps-{steps}", "-S", f"student.steps={steps}")
+    for size in (
+        1,
+        2,
+    ):  # Only as far as the pictures, since each later stage takes seconds to start.
+        dvc("exp", "run", "frames", "--queue", "-n", f"size-{size}", "-S", f"sample.size={size}")
     dvc("exp", "run", "--run-all")
 
     _, baseline = json.loads(dvc("exp", "show", "--json"))
     shown = {each["name"]: each["revs"][0]["data"] for each in baseline["experiments"]}
-    assert shown.keys() == {"steps-0", "steps-3"}
-    teacher = json.loads((root / "outputs/metrics.json").read_bytes())["teacher"]
+    assert shown.keys() == {"size-1", "size-2"}
     for name, data in shown.items():
-        assert f"steps-{data['params']['params.yaml']['data']['student']['steps']}" == name
-        assert data["metrics"]["outputs/metrics.json"]["data"]["teacher"] == teacher
-    assert len({data["outs"]["outputs/model"]["hash"] for data in shown.values()}) == 2
+        assert f"size-{data['params']['params.yaml']['data']['sample']['size']}" == name
+    assert len({data["outs"]["work/frames"]["hash"] for data in shown.values()}) == 2
     assert (stamps("work/cache/videos/*/*"), stamps("outputs/**/*")) == before
     assert "synthetic0" not in run(root, "git", "log", "--all", "--patch", "--text").stdout
