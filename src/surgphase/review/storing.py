@@ -20,7 +20,7 @@ from surgphase.core.timeline import Segment, Stretch, Timeline, during, joined, 
 from surgphase.errors import UserError
 from surgphase.labels.draft import Draft, assemble, cut
 from surgphase.labels.formats.registry import read_file
-from surgphase.labels.formats.reviews import SIGNATURE, SUFFIX, Signed, review_csv
+from surgphase.labels.formats.reviews import OVERRULES, SIGNATURE, SUFFIX, Signed, review_csv
 from surgphase.labels.vocabulary import Vocabulary
 from surgphase.review.handout import FRAME, on_frame
 
@@ -86,7 +86,7 @@ def read_review(video: Video, params: Params) -> tuple[Timeline, Timeline]:
         return Timeline(), Timeline()
     vocabulary = Vocabulary(params.phases, params.labels)
     signatures: dict[str, list[str]] = {}
-    if table := find_header(read_rows(path), *SIGNATURE):
+    if table := find_header(read_rows(path), OVERRULES):
         columns = [table.column(title) for title in SIGNATURE]
         signatures = {f"line {row.line}": list(map(row.cell, columns)) for row in table.rows}
 
