@@ -64,7 +64,7 @@ def test_operations_are_counted_and_their_cuts_flagged(procedure, models):
     a, b = len(first.labels), len(second.labels)
     assert operations(first).tolist() == [[0, a, 0, 0]]
     expected = [[0, a, 0, 0], [a + 300, a + 300 + b, 0, 0]]
-    np.testing.assert_allclose(operations(first, outside(300), second), expected, atol=2)
+    np.testing.assert_allclose(operations(first, outside(300), second), expected, atol=4)
     assert operations(first, second)[:, 0].tolist() == pytest.approx([0, a], abs=20)
     assert operations(procedure.video([(2, 90), (3, 150), (4, 120)]))[:, 2:].tolist() == [[1, 0]]
     assert operations(procedure.video([(0, 90), (1, 150), (2, 60)]))[:, 2:].tolist() == [[0, 1]]
@@ -92,3 +92,30 @@ def test_marked_padding_changes_neither_order_nor_lengths(procedure, kind):
     clean, found = (procedure.train(kind, each, steps=1).probe.prior for each in (videos, [padded]))
     for name, values in clean.state_dict().items():
         torch.testing.assert_close(found.state_dict()[name], values)
+
+
+@pytest.mark.parametrize("kind", ["cnn-bilstm-crf", "cnn-lstm"])
+def test_nor_does_unmarked_padding_or_a_clip_of_one_phase(procedure, kind):
+    videos = [procedure.usual() for _ in range(2)]
+    padded = example(*joined(outside(900, -1), videos[0], outside(400, -1), videos[1]))
+    clean = procedure.train(kind, videos, steps=1).probe.prior
+    found = procedure.train(kind, [padded, procedure.video([(2, 20)])], steps=1).probe.prior
+    for name, values in clean.state_dict().items():
+        torch.testing.assert_close(found.state_dict()[name], values, rtol=0.15, atol=0.005)
+
+
+def test_an_operation_that_follows_at_once_begins_with_its_first_phase(procedure, models):
+    for _ in range(6):
+        found = models["teacher"].posterior(joined(procedure.usual(), procedure.usual())[0])
+        [_, start] = found.operations[:, 0]
+        assert found.phases[start - 1 : start + 1].tolist() == [4, 0]
+
+
+def test_a_moment_of_a_phase_that_was_never_taught_changes_nothing_else(procedure):
+    segments = [(0, 100), (1, 100), (3, 100), (4, 100)]
+    teacher = procedure.train("cnn-bilstm-crf", [procedure.video(segments)], steps=1)
+    video, known = procedure.video(segments), torch.full((400,), -1)
+    known[200] = 2
+    found = teacher.posterior(video.features(), known)
+    assert found.phases[200] == 2 and len(found.operations) == 1
+    assert (found.phases == video.labels.numpy()).mean() > 0.9

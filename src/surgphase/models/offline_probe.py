@@ -255,8 +255,10 @@ class OfflineProbe(RidgeProbe):
         said = np.flatnonzero(known >= 0)
         changes = said[1:][np.diff(known[said]) != 0]
         edges = np.unique(np.r_[0 : len(active) : self._block, changes, pauses, len(active)])
-        others = known[:, None] != np.arange(len(self.bias))
-        clashes = others & ((known >= 0)[:, None] | ~self.taught.numpy(force=True))
+        # A phase that was never taught is possible only in a block where it is known.
+        held = np.repeat(np.maximum.reduceat(known, edges[:-1]), np.diff(edges))[:, None]
+        untaught = ~self.taught.numpy(force=True)
+        clashes = np.where(held < 0, untaught, held != np.arange(len(self.bias)))
         emissions, trends, counts = (
             np.pad(np.add.reduceat(rows, edges[:-1]).cumsum(0), ((1, 0), (0, 0)))
             for rows in (

@@ -107,8 +107,11 @@ class Teacher(TemporalModel):
         return self.familiarity.forward(features, self.outside.views(features))
 
     def _operations(self, states: NDArray[np.int64], restarts: list[int]) -> NDArray[np.int64]:
+        # The probe places a restart only to a block, so it moves to the nearest change of state.
+        changes = np.flatnonzero(np.diff(states)) + 1
+        starts = {changes[abs(changes - each).argmin()] for each in restarts if len(changes)}
         rows = []
-        for start, stop in pairwise([0, *restarts, len(states)]):
+        for start, stop in pairwise([0, *sorted(starts), len(states)]):
             if len(active := start + np.flatnonzero(states[start:stop] < self.phases)):
                 late = early = False
                 if self.probe is not None:

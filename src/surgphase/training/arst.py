@@ -84,7 +84,7 @@ def train_arst(
     def held_out(index: int) -> tuple[Prediction, Tensor]:
         stream = model.stream()
         most, rest = stream.decide(unseen[index]), stream.finish()
-        return most.then(rest), examples[index].labels
+        return most.then(rest), examples[index].scorable
 
     if len(unseen) > 1:
         judged = [held_out(i) for i, each in enumerate(examples) if each.manual]

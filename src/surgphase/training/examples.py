@@ -16,8 +16,14 @@ class Example(NamedTuple):
     """One video. Its features are fetched when needed, so that memory never holds an archive."""
 
     features: Callable[[], Tensor]  # [T, features]
-    labels: Tensor  # [T]: phase indices, -1 where unknown
-    manual: bool = True
+    labels: Tensor  # [T]: phase indices, their number for no operation, -1 where unknown
+    manual: bool = True  # Whether a person gave any of the phases
+    truth: Tensor | None = None  # [T]: the manual labels alone, where `labels` may hold others
+
+    @property
+    def scorable(self) -> Tensor:
+        """What a manual example's predictions may be judged against."""
+        return self.labels if self.truth is None else self.truth
 
 
 def sample_weights(videos: Iterable[ArrayLike]) -> NDArray[np.float64]:

@@ -1,7 +1,7 @@
 """Fitting a probe's prior and its ridge regression in closed form, a video at a time."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -63,9 +63,7 @@ def fit_causal_probe(model: PhaseModel, examples: Sequence[Example]) -> list[Emi
     probe = model.probe
     assert probe is not None
     inside = [inside_only(model, each) for each in examples]
-    # With another workspace's teacher, there may be no annotation at all.
-    manual = [each.labels for each in examples if each.manual]
-    count_prior(probe.prior, [each.numpy() for each in manual or [e.labels for e in examples]])
+    fit_prior(model, examples)
     fit_centring(probe.centring, [each for each in inside if len(each.labels)])
     groups = [held for _, held in folds(range(len(examples)), FOLDS)] or [[0]]
     moments = _moments(probe, inside, groups)
@@ -158,6 +156,22 @@ def _solve(probe: RidgeProbe, moments: Tensor, videos: float) -> None:
     probe.plain.fill_(PLAIN * min(1, (videos + 1) / 4))
 
 
+def fit_prior(model: PhaseModel, examples: Sequence[Example], inherit: bool = False) -> None:
+    """Nobody needs to mark a lead-in, so the unannotated time with no operation is found first."""
+    assert model.probe is not None
+    # With another workspace's teacher, there may be no annotation at all.
+    counted = [each for each in examples if each.manual] or examples
+    rough = copy.deepcopy(model.probe.prior)
+    count_prior(rough, [each.labels.numpy() for each in counted], inherit)
+
+    def states(example: Example) -> NDArray[np.int64]:
+        labels = example.labels.numpy()
+        idle = rough.idle(model.outside.forward(example.features()), labels) > 0.5
+        return np.where(idle, model.phases, labels)
+
+    count_prior(model.probe.prior, list(map(states, counted)), inherit)
+
+
 def count_prior(
     prior: TransitionPrior, videos: Sequence[NDArray[np.int64]], inherit: bool = False
 ) -> None:
@@ -175,7 +189,9 @@ def count_prior(
         last += visits * (1 - old["following"].sum(1))
         logs += visits * np.log(old["length"])
     # A few marked seconds say little of order and length, so fuller annotations outweigh them.
-    for labels, weight in zip(videos, sample_weights(videos) ** 2, strict=True):
+    videos = [each for each in videos if ((each >= 0) & (each < count)).any()]
+    coverage = sample_weights(each[each != count] for each in videos) if videos else np.empty(0)
+    for labels, worth in zip(videos, coverage**2, strict=True):
         for operation in _operations(labels, count):
             known = np.flatnonzero(operation >= 0)
             # A gap between two phases is shared between them.
@@ -185,6 +201,8 @@ def count_prior(
             opens, closes = known[0] <= near, len(operation) - known[-1] <= near + 1
             start, stop = 0 if opens else known[0], len(operation) if closes else known[-1] + 1
             lengths = np.diff(np.r_[start, (known[changes] + known[changes + 1] + 1) // 2, stop])
+            # A clip of one phase is no whole operation, and its edges cut that phase off.
+            weight = worth * (UNSEEN if opens and closes and len(phases) == 1 else 1)
             first[phases[0]] += weight * opens
             last[phases[-1]] += weight * closes
             np.add.at(following, (phases[:-1], phases[1:]), weight)
@@ -207,10 +225,10 @@ def count_prior(
     prior.load_state_dict({name: torch.as_tensor(value) for name, value in values.items()})
 
 
-def _operations(labels: NDArray[np.int64], idle: int) -> Iterator[NDArray[np.int64]]:
+def _operations(labels: NDArray[np.int64], idle: int) -> list[NDArray[np.int64]]:
     """Another begins where the first phase comes back after time with no operation."""
     active = np.flatnonzero(labels != idle)
-    if len(known := active[labels[active] >= 0]):
-        phases, paused = labels[known], np.diff(np.cumsum(labels == idle)[known]) > 0
-        anew = known[1:][paused & (phases[1:] == phases[0]) & (phases[:-1] != phases[0])]
-        yield from np.split(labels[active], active.searchsorted(anew))
+    known = active[labels[active] >= 0]
+    phases, paused = labels[known], np.diff(np.cumsum(labels == idle)[known]) > 0
+    anew = known[1:][paused & (phases[1:] == phases[0]) & (phases[:-1] != phases[0])]
+    return np.split(labels[active], active.searchsorted(anew))

@@ -16,9 +16,9 @@ from surgphase.models.probe import Emissions
 from surgphase.models.teacher import Teacher
 from surgphase.training.examples import Example
 from surgphase.training.probe import (
-    count_prior,
     fit_centring,
     fit_outside,
+    fit_prior,
     fit_ridge,
     one_hot,
     phase_examples,
@@ -63,10 +63,9 @@ def fit_offline_probe(
         probe.inherited = probe.statistics * min(1, ADOPTED / max(videos, 1e-9))
     if not examples:
         return []
-    manual = [each.labels for each in examples if each.manual] or [e.labels for e in examples]
-    count_prior(probe.prior, [each.numpy() for each in manual], adopted)
+    fit_prior(teacher, examples, adopted)
     if adopted:
-        shown = torch.cat([one_hot(each, teacher.phases) for each in manual]).sum(0) > 0
+        shown = torch.cat([one_hot(each.labels, teacher.phases) for each in examples]).sum(0) > 0
         probe.taught = before | shown.to(before.device)
     else:
         fit_centring(probe.centring, inside)

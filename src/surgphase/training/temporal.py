@@ -102,7 +102,7 @@ def train_temporal(
     fit(model, loss_of, len(examples), settings, seed, f"Training {kind}", chooser, journal)
     if isinstance(model, Student) and unseen:
         held = [i for i, each in enumerate(examples) if each.manual]
-        judged = [(model.stream().decide(unseen[i]), examples[i].labels) for i in held]
+        judged = [(model.stream().decide(unseen[i]), examples[i].scorable) for i in held]
         model.calibration.copy_(fit_calibration(judged if len(examples) > 1 else []))
     return model
 
