@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import asdict
+from functools import cache
+from pathlib import Path
 
 from surgphase.cache.features import embed, read_features
 from surgphase.config.params import read_params
@@ -12,13 +14,15 @@ from surgphase.errors import plain_errors
 from surgphase.evaluation.metrics import caption, evaluate, table_texts
 from surgphase.evaluation.plots import draw_plots
 from surgphase.inference.bundle import Bundle, Using
+from surgphase.inference.segmentation import Segmenter
 from surgphase.models.arst.stream import Refiner
 from surgphase.models.registry import create_model
+from surgphase.models.teacher import Teacher
 from surgphase.models.temporal import TemporalModel
 from surgphase.models.weights import read_model
 from surgphase.pipeline.manifests import ALONE, ESTIMATE, EVALUATED, HELD_OUT, Evaluated
 from surgphase.pipeline.publishing import publish
-from surgphase.pipeline.timelines import as_timeline, manual_part
+from surgphase.pipeline.timelines import manual_part
 
 NO_TEST = (
     "There are no annotated test videos, so there are no test scores. To get them, give some "
@@ -32,12 +36,25 @@ NOTE = "none.txt"  # DVC warns of an empty folder.
 def main() -> None:
     params, held_out, bundle = read_params(), HELD_OUT.read(), Bundle(workspace.MODEL)
 
+    @cache
+    def features(cnn: Using) -> dict[str, Path]:
+        operations = [entry.operation for entry in held_out]
+        paths = embed(bundle.cnn(cnn), operations, params.video, params.cluster)
+        return {entry.name: paths[entry.operation.id][0] for entry in held_out}
+
+    teacher = bundle.temporal("teacher")
+    unfamiliar = {
+        name
+        for name, path in features("teacher").items()
+        if isinstance(teacher, Teacher) and teacher.unfamiliar(read_features(path))
+    }
+
     def predict(model: TemporalModel | Refiner, using: Using, cnn: Using) -> dict[str, Timeline]:
-        operations = {entry.name: entry.operation for entry in held_out}
-        paths = embed(bundle.cnn(cnn), list(operations.values()), params.video, params.cluster)
         return {
-            name: as_timeline(model.label(read_features(paths[each.id][0])), each, params, using)
-            for name, each in operations.items()
+            each.name: Segmenter(params.phases, params.video.fps, each.operation.duration).label(
+                model, read_features(features(cnn)[each.name]), using, each.name in unfamiliar
+            )
+            for each in held_out
         }
 
     predicted: dict[str, dict[str, Timeline]] = {}

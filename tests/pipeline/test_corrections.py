@@ -3,11 +3,14 @@
 import contextlib
 import runpy
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from reviewing import imported, new_task, submit
 from sabotage import add_video, contents, versions
 from workspaces import change_settings, make_workspace
 
@@ -22,8 +25,9 @@ from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.errors import UserError
 from surgphase.models.outside import OutsideDetector
+from surgphase.models.teacher import Teacher
 from surgphase.pipeline.datasets import student_examples
-from surgphase.pipeline.manifests import LABELLED, TUNING
+from surgphase.pipeline.manifests import EVALUATED, LABELLED, TUNING
 from surgphase.review.exporting import outside_views
 from surgphase.video.recording import VideoError
 
@@ -109,6 +113,37 @@ def test_corrections_reach_the_teacher_and_touch_no_pixels(here, monkeypatch):
     assert (
         "100,130,ClippingCutting,1,reviewed" in (workspace.LABELS / "synthetic05.csv").read_text()
     )
+
+
+def test_a_moved_boundary_stays_where_it_was_put_through_the_next_run(here):
+    def boundaries():
+        rows = pd.read_csv(workspace.LABELS / "synthetic05.csv").itertuples()
+        return [(b.start, a.phase, b.phase) for a, b in pairwise(rows) if a.phase != b.phase]
+
+    task = new_task("synthetic05")
+    regions = task["predictions"][0]["result"]
+    spans = {
+        each["id"]: ((span["start"] - 1) / 5, span["end"] / 5)
+        for each in regions
+        if each["id"].startswith("segment") and (span := each["value"]["ranges"][0])
+    }
+    first, second = max(pairwise(spans), key=lambda pair: np.diff(spans[pair[0]]))
+    (start, was), (_, end) = spans[first], spans[second]
+    [phases] = (each[1:] for each in boundaries() if abs(each[0] - was) < 0.2)
+    moved = round(was) - 9
+    imported(submit(task, edit={first: (start, moved), second: (moved, end)}))
+    stages(*TO_LABELS)
+    assert [each for each in boundaries() if moved - 5 < each[0] < was + 5] == [(moved, *phases)]
+
+
+@pytest.mark.parametrize("reason", ["", "it is odd"])
+def test_held_out_videos_get_what_predict_gives(here, monkeypatch, reason):
+    monkeypatch.setattr(Teacher, "unfamiliar", lambda *_: reason)
+    stages("evaluate")
+    predictor, video = surgphase.load(workspace.MODEL), workspace.VIDEOS / "synthetic03.mp4"
+    for using, timelines in EVALUATED.read().predicted.items():
+        assert timelines["synthetic03"] == predictor.predict(video, using, dense=True)
+        assert any(each.confidence for each in timelines["synthetic03"].segments) != bool(reason)
 
 
 def test_check_says_what_the_next_run_will_embed(here):

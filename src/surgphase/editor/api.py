@@ -12,8 +12,8 @@ from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.editor import marks
 from surgphase.editor.catalogue import Catalogue, Snapshot, UnknownVideo
 from surgphase.editor.footage import Footage, Size
-from surgphase.editor.guesses import Guesses, Guides
 from surgphase.editor.marks import Change
+from surgphase.editor.predictions import Guides, Predictions
 from surgphase.editor.updating import Status, Updater
 from surgphase.editor.worklist import Worklist, hidden, worklist
 from surgphase.errors import UserError
@@ -85,13 +85,13 @@ def routes(catalogue: Catalogue, footage: Footage, updater: Updater) -> APIRoute
         return details(snapshot, video)
 
     @router.post("/videos/{key}/guesses")
-    def guess(key: str, stated: list[Segment]) -> Guesses:
+    def predict(key: str, stated: list[Segment]) -> Predictions:
         snapshot, video = catalogue.video(key)
         if reason := snapshot.why_unguided(video):
             raise UserError(reason)
         marks.check(stated, video, snapshot.params)
         timeline = Timeline.of(each for each in stated if each.phase)
-        return guides.guess(snapshot.runs[video.name], snapshot.params, timeline)
+        return guides.predict(snapshot.runs[video.name], snapshot.params, timeline)
 
     @router.get("/videos/{key}/picture")
     def picture(key: str, size: Size, time: Seconds, slack: Seconds = 0) -> Response:

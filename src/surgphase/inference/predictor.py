@@ -14,6 +14,7 @@ from surgphase.errors import UserError
 from surgphase.inference.bundle import Bundle, Using
 from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from surgphase.inference.live import Follower, Reading, Session
+from surgphase.inference.segmentation import Segmenter
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.runtime import batches_at_once, pictures_at_once
 from surgphase.models.teacher import Teacher
@@ -73,18 +74,11 @@ class Predictor:
             if numbers := fine_samples(passes[0], self.fps):
                 passes.append(Sampled.of(playback.again(numbers), embedder))
             features = filled(passes, playback.duration, self.fps)[:1]
-        phases, confidence = model.label(features[0])
-        if isinstance(teacher, Teacher) and (reason := teacher.unfamiliar(features[-1])):
-            confidence = np.zeros_like(confidence)
+        reason = teacher.unfamiliar(features[-1]) if isinstance(teacher, Teacher) else ""
+        if reason:
             notify(f"{playback.path}: {reason}, so its phases have confidence 0.")
-        return Timeline.from_samples(
-            phases,
-            confidence,
-            phases=self.phases,
-            fps=self.fps,
-            duration=playback.duration,
-            source=using,
-        )
+        segmenter = Segmenter(self.phases, self.fps, playback.duration)
+        return segmenter.label(model, features[0], using, bool(reason))
 
     def follow(
         self,

@@ -23,7 +23,7 @@ from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.estimate import find_cases
 from surgphase.pipeline.manifests import UNSEEN, Labelled
 from surgphase.pipeline.margins import likely_stretches
-from surgphase.pipeline.timelines import completed, sample_labels
+from surgphase.pipeline.timelines import as_timeline, sample_labels, segmenter
 
 
 def contribution(video: str) -> Tensor | float:
@@ -44,12 +44,10 @@ class Labeller:
         """The video's annotation, completed. Having one is the user's word that it belongs."""
         operation, probe, params = entry.operation, self._model.probe, self._params
         posterior, unfamiliar = self._posterior(operation, features)
-        if unfamiliar := "" if operation.timeline else unfamiliar:
-            confidence, doubts = np.zeros_like(posterior.confidence), []
-        else:
-            confidence = posterior.confidence
-            doubts = find_doubts(posterior, operation, probe.prior if probe else None, params)
-        timeline = completed((posterior.phases, confidence), operation, params, "teacher")
+        unfamiliar = "" if operation.timeline else unfamiliar
+        prior = probe.prior if probe else None
+        doubts = [] if unfamiliar else find_doubts(posterior, operation, prior, params)
+        timeline = segmenter(operation, params).timeline(posterior[:2], "teacher", bool(unfamiliar))
         unseen = self._unseen.get(operation.id)
         if operation.timeline and operation.split != "train":
             unseen = self.unaided(operation, features).timeline
@@ -57,19 +55,17 @@ class Labeller:
         edges = np.flatnonzero(np.diff(posterior.outside, prepend=False, append=False))
         seconds = (edges / params.video.fps).clip(max=operation.duration).reshape(-1, 2).tolist()
         outside = tuple(Stretch(*each) for each in seconds)
-        guessed = sample_labels(operation, len(confidence), params) < 0
+        unlabelled = sample_labels(operation, len(posterior.phases), params) < 0
         likely = likely_stretches(
-            posterior.belief, guessed, params.phases, params.video.fps, len(cases)
+            posterior.belief, unlabelled, params.phases, params.video.fps, len(cases)
         )
         return Labelled(entry, timeline, doubts, unfamiliar, cases, outside, unseen, likely)
 
     def unaided(self, operation: Operation, features: Path) -> Operation:
         """The operation with the teacher's phases in place of its annotation."""
-        bare = replace(operation, timeline=None)
-        (phases, confidence, *_), _ = self._posterior(bare, features)
-        return replace(
-            bare, timeline=completed((phases, confidence), bare, self._params, "teacher")
-        )
+        posterior, _ = self._posterior(replace(operation, timeline=None), features)
+        timeline = as_timeline(posterior[:2], operation, self._params, "teacher")
+        return replace(operation, timeline=timeline)
 
     def _posterior(self, operation: Operation, features: Path) -> tuple[Posterior, str]:
         """It agrees with the operation's timeline. With it comes how the video is unfamiliar."""

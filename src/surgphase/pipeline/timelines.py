@@ -7,14 +7,17 @@ from numpy.typing import NDArray
 
 from surgphase.archive.operations import Operation
 from surgphase.config.params import Params
-from surgphase.core.timeline import Segment, Source, Timeline
+from surgphase.core.timeline import Source, Timeline
+from surgphase.inference.segmentation import Segmenter
 from surgphase.pipeline.manifests import MiniSet
 
 
+def segmenter(operation: Operation, params: Params) -> Segmenter:
+    return Segmenter(params.phases, params.video.fps, operation.duration, operation.timeline)
+
+
 def sample_labels(operation: Operation, samples: int, params: Params) -> NDArray[np.int64]:
-    """Each sample's index in `params.phases`, their number for no operation, or -1."""
-    times = np.arange(samples) / params.video.fps
-    return (operation.timeline or Timeline()).states_at(times, params.phases)
+    return segmenter(operation, params).known(samples)
 
 
 def as_timeline(
@@ -23,35 +26,8 @@ def as_timeline(
     params: Params,
     source: Source,
 ) -> Timeline:
-    return Timeline.from_samples(
-        *prediction,
-        phases=params.phases,
-        fps=params.video.fps,
-        duration=operation.duration,
-        source=source,
-    )
-
-
-def completed(
-    prediction: tuple[NDArray[np.int64], NDArray[np.float64]],
-    operation: Operation,
-    params: Params,
-    source: Source,
-) -> Timeline:
-    """The operation's timeline with its gaps filled, each as confident as its own samples."""
-    confidence = prediction[1]
-    times = np.arange(len(confidence)) / params.video.fps
-
-    def own(segment: Segment) -> Segment:
-        first, stop = np.searchsorted(times, [segment.start, segment.end])
-        if segment.source != source or first == stop:
-            return segment
-        return replace(segment, confidence=float(confidence[first:stop].mean()))
-
-    filled = (operation.timeline or Timeline()).over(
-        as_timeline(prediction, operation, params, source)
-    )
-    return Timeline(tuple(map(own, filled.segments)))
+    """The prediction alone, without the operation's own timeline."""
+    return segmenter(replace(operation, timeline=None), params).timeline(prediction, source)
 
 
 def manual_part(operation: Operation) -> Timeline:

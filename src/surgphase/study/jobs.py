@@ -25,10 +25,10 @@ from surgphase.core.timeline import Source, Timeline
 from surgphase.models.arst.stream import Refiner
 from surgphase.models.backbone.cnn import CNN
 from surgphase.models.registry import create_model
-from surgphase.models.temporal import Kind
+from surgphase.models.temporal import Kind, TemporalModel
 from surgphase.models.weights import read_model, write_model
 from surgphase.pipeline.datasets import example, tune_cnn
-from surgphase.pipeline.timelines import completed
+from surgphase.pipeline.timelines import segmenter
 from surgphase.training.arst import train_arst
 from surgphase.training.examples import Example
 from surgphase.training.temporal import train_classifier, train_temporal
@@ -144,18 +144,17 @@ class Labelling:
         return workspace.STUDY_JOBS / f"{key}-labels.json"
 
     def run(self) -> None:
-        examples = self.model.cnn.examples(self.videos)
+        model: TemporalModel | Refiner
         source: Source
         if isinstance(self.model.recipe, Temporal):
             model, source = read_model(self.model.path, create_model), "teacher"
-            predictions = (model.label(each.features(), each.labels) for each in examples)
         else:
-            arst, source = read_model(self.model.path, Refiner), "arst"
-            arst.cci = self.cci
-            predictions = (arst.label(each.features()) for each in examples)
+            model, source = read_model(self.model.path, Refiner), "arst"
+            model.cci = self.cci
+        cnn = self.model.cnn
         timelines = {
-            each.id: completed(prediction, each, self.model.cnn.params, source)
-            for each, prediction in zip(self.videos, predictions, strict=True)
+            each.id: segmenter(each, cnn.params).label(model, video.features(), source)
+            for each, video in zip(self.videos, cnn.examples(self.videos), strict=True)
         }
         Manifest(self.path, dict[str, Timeline]).write(timelines)
 

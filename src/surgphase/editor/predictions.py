@@ -18,7 +18,7 @@ from surgphase.models.weights import read_model
 from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.manifests import Doubt, Labelled
 from surgphase.pipeline.pseudo_labels import contribution
-from surgphase.pipeline.timelines import completed, sample_labels
+from surgphase.pipeline.timelines import sample_labels, segmenter
 
 KEPT = 4  # Videos that stay ready. They go on working while a run replaces the model's files.
 FROZEN = (
@@ -27,7 +27,7 @@ FROZEN = (
 
 
 @dataclass(frozen=True)
-class Guesses:
+class Predictions:
     segments: list[Segment]  # For the time that the marks leave open, with or without a phase
     doubts: list[Doubt]
     remark: str = ""
@@ -46,14 +46,14 @@ class Guide:
         known = torch.from_numpy(sample_labels(operation, len(features), params))
         self._encoding = self._teacher.encode(features, known, contribution(operation.id))
 
-    def guess(self, marks: Timeline) -> Guesses:
+    def predict(self, marks: Timeline) -> Predictions:
         operation, params = replace(self.run.entry.operation, timeline=marks), self._params
         known = torch.from_numpy(sample_labels(operation, len(self._encoding.outside), params))
         posterior = self._teacher.decode(self._encoding, known)
         probe = self._teacher.probe
-        timeline = completed((posterior.phases, posterior.confidence), operation, params, "teacher")
+        timeline = segmenter(operation, params).timeline(posterior[:2], "teacher")
         doubts = find_doubts(posterior, operation, probe.prior if probe else None, params)
-        return Guesses(_guessed(timeline, operation), doubts)
+        return Predictions(_predicted(timeline, operation), doubts)
 
 
 class Guides:
@@ -61,17 +61,19 @@ class Guides:
         self._lock = threading.Lock()
         self._ready: OrderedDict[str, Guide] = OrderedDict()
 
-    def guess(self, run: Labelled, params: Params, marks: Timeline) -> Guesses:
+    def predict(self, run: Labelled, params: Params, marks: Timeline) -> Predictions:
         with self._lock:
             guide = self._ready.pop(run.entry.name, None)
             try:
                 guide = guide if guide and guide.run is run else Guide(run, params)
             except (UserError, OSError):  # It is being trained, or is an earlier release's.
-                return Guesses(_guessed(run.timeline, run.entry.operation), run.doubts, FROZEN)
+                return Predictions(
+                    _predicted(run.timeline, run.entry.operation), run.doubts, FROZEN
+                )
             self._ready[run.entry.name] = guide
             if len(self._ready) > KEPT:
                 self._ready.popitem(last=False)
-            return guide.guess(marks)
+            return guide.predict(marks)
 
 
 def _in_step() -> bool:
@@ -82,7 +84,7 @@ def _in_step() -> bool:
     return all(made[each["path"]] == each.get("md5") for each in used if each["path"] in made)
 
 
-def _guessed(labels: Timeline, operation: Operation) -> list[Segment]:
+def _predicted(labels: Timeline, operation: Operation) -> list[Segment]:
     """Where the teacher leaves a gap, it finds no operation."""
     idle = Timeline.of([Segment(0, operation.duration, NO_OPERATION, 0, "teacher")])
     whole = (operation.timeline or Timeline()).over(labels).over(idle)
