@@ -4,9 +4,10 @@
 
 DEMO is the workspace that `make demo` leaves in demo/. It lends its teacher, and a video's features
 and labels, which are stretched to six hours. The recording loops the real clips, at 480p with a
-keyframe every 10 s. The other videos are tiny. All this is built once, and kept.
+keyframe every 10 s. The other videos are tiny. All this is built once for a teacher, and kept.
 """
 
+import filecmp
 import os
 import random
 import shutil
@@ -166,9 +167,9 @@ def measure(browser):
 
 def main():
     demo = Path(*sys.argv[1:] or ["demo"]).resolve()
-    if not (ROOT / COPY).exists() and not (clips() and (demo / workspace.TEACHER).exists()):
+    if not clips() or not (teacher := demo / workspace.TEACHER).exists():
         return print("Skipped: it needs SURGPHASE_REAL_DATA, and the workspace of `make demo`.")
-    if not (ROOT / COPY).exists():
+    if not (ROOT / COPY).exists() or not filecmp.cmp(teacher, ROOT / workspace.TEACHER):
         shutil.rmtree(ROOT, ignore_errors=True)
         ROOT.mkdir(parents=True)
         with chdir(ROOT):

@@ -161,7 +161,7 @@ def test_pictures_come_before_the_copy_and_then_from_it(server, fresh, ann):
 
 def test_outside_views_are_blurred_until_asked_for(server, ann, monkeypatch):
     monkeypatch.chdir(server.root)
-    LABELLED.write([replace(each, outside=(Stretch(20, 30),)) for each in LABELLED.read()])
+    LABELLED.write([replace(each, outside=(Stretch(0, 30),)) for each in LABELLED.read()])
 
     def detail(second):
         """The mean difference between pixels a few apart."""
@@ -175,6 +175,8 @@ def test_outside_views_are_blurred_until_asked_for(server, ann, monkeypatch):
         )
 
     ann.open("synthetic01")
+    ann.shown_time()
+    expect(ann.tab.locator("#veil")).to_be_visible()  # From the very first frame
     blurred, clear = detail(25), detail(40)
     expect(ann.tab.locator("#film .blurred").first).to_be_attached()
     ann.press("v")

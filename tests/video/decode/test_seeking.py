@@ -21,7 +21,7 @@ def check(*parts):
     for number in [*random.Random(0).sample(range(FRAMES), 12), *range(140, 165), FRAMES - 1, 0]:
         shown = seeker.frame_at((number + 0.5) / 25)
         assert number_in(framer(shown.frame)) == number
-        assert shown.time == pytest.approx(number / 25, abs=0.002)
+        assert shown.time == pytest.approx(number / 25, abs=0.002) and shown.time >= 0
 
 
 @pytest.mark.parametrize(

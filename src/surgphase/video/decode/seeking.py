@@ -127,7 +127,7 @@ class Seeker:
                 if self._open is None or self._open[0] is not part:
                     self._open = part, _FileSeeker(part)
                 shown = self._open[1].frame_at(time - start, slack)
-        return Shown(start + shown.time, shown.frame)
+        return Shown(start + max(shown.time, 0), shown.frame)  # Rounding may put it earlier.
 
 
 class SeekerProcess:
