@@ -88,10 +88,14 @@ def test_the_student_reads_every_sample_of_a_bounded_number_of_videos(here):
     assert all(pictures_in(each.features()) > 0.9 * len(each.labels) for each in examples)
 
 
-def test_predict_gives_the_pipelines_labels(here):
-    [labels] = (each.timeline for each in LABELLED.read() if each.entry.name == "synthetic05")
+def test_predict_computes_the_pipelines_features(here, monkeypatch):
+    given, label = [], Teacher.label
+    monkeypatch.setattr(Teacher, "label", lambda self, x: given.append(x) or label(self, x))
     predictor, video = surgphase.load(workspace.MODEL), workspace.VIDEOS / "synthetic05.mp4"
-    assert predictor.predict(video) == labels != predictor.predict(video, dense=True)
+    predictor.predict(video)
+    predictor.predict(video, dense=True)
+    assert torch.equal(given[0], features("synthetic05"))
+    assert pictures_in(given[1]) > 1.5 * pictures_in(given[0])
 
 
 def test_corrections_reach_the_teacher_and_touch_no_pixels(here, monkeypatch):
@@ -193,7 +197,7 @@ def test_folds_read_features_that_no_label_has_touched(here):
     before = views()
     change_settings(Path(), seed=1)
     stages("pretrain", "embed")
-    assert [old == new for old, new in zip(before, views(), strict=True)] == [False, True, True]
+    assert [old == new for old, new in zip(before, views(), strict=True)] == [False, True]
 
 
 def test_a_failed_fine_pass_leaves_the_coarse_one_and_is_tried_again(here, monkeypatch, capsys):
