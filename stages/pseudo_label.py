@@ -7,9 +7,9 @@ from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.progress import progress
 from surgphase.core.tables import csv_text
-from surgphase.core.timeline import timeline_csv
+from surgphase.core.timeline import Timeline, timeline_csv
 from surgphase.errors import plain_errors
-from surgphase.pipeline.estimate import changed_share, with_estimate
+from surgphase.pipeline.estimate import changed_seconds, with_estimate
 from surgphase.pipeline.manifests import (
     COMPLETED,
     DECODED,
@@ -24,9 +24,10 @@ from surgphase.pipeline.publishing import publish, publish_file, report_unfamili
 
 
 def announce(labelled: list[Labelled], estimate: Estimate | None) -> None:
-    videos, share = changed_share(LABELLED.read() if LABELLED.path.exists() else [], labelled)
-    if videos:
-        print(f"Earlier machine labels changed in {videos} videos: {share:.1%} of their time.")
+    changed, total = changed_seconds(LABELLED.read() if LABELLED.path.exists() else [], labelled)
+    if changed:
+        videos, share = len(changed), sum(changed.values()) / total
+        print(f"Earlier machine labels changed in {videos} videos: {share:.1%} of all such time.")
     if estimate:
         bounds = f"{estimate.low:.0f} to {estimate.high:.0f}%"
         print(f"The machine's labels are expected to be {estimate.accuracy:.0f}% right ({bounds}).")
@@ -44,10 +45,11 @@ def main() -> None:
         labelled.append(video := teacher.label(entry, features))
         if operation.split != "train" or video.unfamiliar:
             continue
-        if operation.timeline and operation.id not in in_miniset:
-            datasets.append(teacher.unaided(operation, features))
-        else:
-            datasets.append(replace(operation, timeline=video.timeline))
+        timeline: Timeline | None = video.timeline
+        if operation.timeline and operation.timeline.segments and operation.id not in in_miniset:
+            timeline = teacher.unaided(operation, features).timeline
+        if timeline and timeline.segments:
+            datasets.append(replace(operation, timeline=timeline))
     COMPLETED.write(sorted(datasets, key=lambda each: each.id))
     labelled, estimate = with_estimate(labelled)
     announce(labelled, estimate)

@@ -40,7 +40,7 @@ def main() -> None:
         added.append(learn_from_pool(teachers[-1], annotated, pool, rounds))
 
     judged = [
-        [(teacher.label(video.features()), video.labels) for video in fold.held_out.values()]
+        [(teacher.label(video.features()), video.scorable) for video in fold.held_out.values()]
         for teacher, fold in zip(teachers[1:], datasets[1:], strict=True)
     ]
     operations = {each.id: each for each in MINISET.read().train}

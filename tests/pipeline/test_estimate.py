@@ -1,11 +1,16 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from surgphase.archive.operations import Entry, Operation
-from surgphase.core.timeline import Segment, Timeline
-from surgphase.pipeline.estimate import ONE_VIDEO, SHARED, changed_share, with_estimate
+from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
+from surgphase.models.teacher import Posterior
+from surgphase.pipeline.estimate import (
+    ONE_VIDEO,
+    SHARED,
+    changed_seconds,
+    find_cases,
+    with_estimate,
+)
 from surgphase.pipeline.manifests import Case, Labelled
 
 
@@ -57,6 +62,16 @@ def test_the_interval_holds_the_truth_nine_times_in_ten():
 
 def test_changes_count_only_time_that_the_machine_labelled_both_times():
     before = [machine("x", 0, guessed(50)), machine("y", 0, guessed(50))]
-    reviewed = Timeline((Segment(50, 100, "A", source="reviewed"),)).over(guessed(50))
-    after = [replace(before[0], timeline=guessed(80)), replace(before[1], timeline=reviewed)]
-    assert changed_share(before, [*after, machine("new", 0)]) == (1, pytest.approx(30 / 150))
+    said = Timeline.of(
+        [Segment(50, 90, "A", source="reviewed"), Segment(90, 100, NO_OPERATION, source="reviewed")]
+    )
+    entry = Entry("y", (), Operation("y", 100, "train", said))
+    after = [machine("x", 0, guessed(80)), Labelled(entry, said.over(guessed(50)), [], "")]
+    assert changed_seconds(before, [*after, machine("new", 0)]) == ({"x": 30}, 150)
+
+
+@pytest.mark.parametrize("operations", [[], [[0, 1, 0, 0], [50, 100, 0, 0]]])
+def test_cases_follow_the_labels_whatever_the_samples_show(operations):
+    posterior = Posterior(*[None] * 5, np.array(operations, int).reshape(-1, 4))
+    cases = find_cases(posterior, Timeline((Segment(0.2, 0.8, "A"),)), 1, False)
+    assert cases == (Case(0.2, 0.8, None, ()),)

@@ -15,8 +15,8 @@ import psutil
 
 from surgphase.core import workspace
 from surgphase.core.progress import VARIABLE, parse_progress
-from surgphase.core.timeline import Timeline, pieces
 from surgphase.editor.catalogue import last_estimate, last_run, stages_in
+from surgphase.pipeline.estimate import changed_seconds
 from surgphase.pipeline.manifests import Estimate, Labelled
 
 LOG = workspace.WORK / "update.log"
@@ -115,20 +115,8 @@ def compare(
     before: Estimate | None,
     after: Estimate | None,
 ) -> Outcome:
-    earlier = {each.entry.operation.id: each for each in old}
-    compared, changed = 0.0, {}
-    for video in new:
-        if (was := earlier.get(video.entry.operation.id)) and video.entry.operation.split != "test":
-            said = [
-                s for v in (was, video) for s in (v.entry.operation.timeline or Timeline()).stated
-            ]
-            seconds = 0.0
-            for at, (a, b, person) in pieces(was.timeline.segments, video.timeline.segments, said):
-                if (a or b) and not person:
-                    compared += at.end - at.start
-                    seconds += (at.end - at.start) * ([s.phase for s in a] != [s.phase for s in b])
-            if seconds:
-                changed[video.entry.name] = seconds
+    earlier = {each.entry.operation.id for each in old}
+    changed, compared = changed_seconds(old, [v for v in new if v.entry.operation.split != "test"])
     most = sorted(changed.items(), key=lambda each: -each[1])[:NAMED]
     first = sum(each.entry.operation.id not in earlier for each in new)
     return Outcome(before, after, first, compared, sum(changed.values()), len(changed), most)

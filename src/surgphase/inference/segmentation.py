@@ -73,4 +73,4 @@ class Segmenter:
             duration=self.duration,
             source=source,
         )
-        return Timeline(tuple(map(own, (self.annotation or Timeline()).over(predicted).segments)))
+        return Timeline.of(map(own, (self.annotation or Timeline()).over(predicted).stated))

@@ -19,6 +19,7 @@ from surgphase.cache.pictures import pictures
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.hashing import versioned
+from surgphase.errors import UserError
 from surgphase.inference.bundle import base_bundle
 from surgphase.models.backbone.cnn import CNN
 from surgphase.models.teacher import Teacher
@@ -31,10 +32,13 @@ from surgphase.video.recording import VideoError
 
 def example(operation: Operation, path: Path, params: Params) -> Example:
     """The features at `path`, with the operation's timeline as their labels."""
-    labels = sample_labels(operation, pq.read_metadata(path).num_rows, params)
-    segments = operation.timeline.stated if operation.timeline else []
+    labels, truth = (
+        torch.from_numpy(sample_labels(each, pq.read_metadata(path).num_rows, params))
+        for each in (operation, replace(operation, timeline=manual_part(operation)))
+    )
+    segments = operation.timeline.segments if operation.timeline else ()
     manual = any(segment.source != "teacher" for segment in segments)
-    return Example(partial(read_features, path), torch.from_numpy(labels), manual)
+    return Example(partial(read_features, path), labels, manual, truth)
 
 
 class TeacherDataset(NamedTuple):
@@ -42,7 +46,7 @@ class TeacherDataset(NamedTuple):
 
     train: dict[str, Example]
     val: list[Example]
-    held_out: dict[str, Example]  # With their manual labels alone
+    held_out: dict[str, Example]
 
 
 def teacher_datasets(params: Params) -> list[TeacherDataset]:
@@ -54,9 +58,9 @@ def teacher_datasets(params: Params) -> list[TeacherDataset]:
         return {v.id: example(v, features_in(folder, v.id), params) for v in operations}
 
     def dataset(kept: Sequence[Operation], held: Sequence[Operation]) -> TeacherDataset:
-        manual, view = [replace(v, timeline=manual_part(v)) for v in held], int(bool(held))
+        view = int(bool(held))
         val = list(examples(miniset.val, view).values())
-        return TeacherDataset(examples(kept, view), val, examples(manual, view))
+        return TeacherDataset(examples(kept, view), val, examples(held, view))
 
     among = [miniset.train[i] for i in scorable(miniset)]
     splits = folds(miniset.train, miniset.folds, among)
@@ -64,8 +68,15 @@ def teacher_datasets(params: Params) -> list[TeacherDataset]:
 
 
 def choose_pool(params: Params) -> list[str]:
-    """Training videos outside the mini-set: the first by content id, so it changes ever less."""
-    training = {e.operation.id for e in DECODED.read() if e.operation.split == "train"}
+    """Training videos outside the mini-set: the first by content id, so it changes ever less.
+
+    The pool is read without labels, so a video that is marked only as no operation stays out.
+    """
+    training = {
+        each.id
+        for each in (entry.operation for entry in DECODED.read())
+        if each.split == "train" and (not each.timeline or each.timeline.segments)
+    }
     if params.self_train.hold and workspace.POOL_FEATURES.exists():
         training &= {path.stem for path in (workspace.POOL_FEATURES / "0").glob("*.parquet")}
     return sorted(training - {each.id for each in MINISET.read().train})[: params.self_train.videos]
@@ -96,7 +107,11 @@ def student_videos(params: Params) -> list[Operation]:
 
 def student_examples(params: Params) -> tuple[list[Example], list[Example]]:
     """The training and the validation videos, with features from the student's CNN."""
-    train = student_videos(params)
+    if not (train := student_videos(params)):
+        raise UserError(
+            "the student has no video to learn from: none is annotated, and the others are "
+            f"unfamiliar ({workspace.UNFAMILIAR}) or beyond student.videos. Annotate a video."
+        )
     cnn = CNN.read(workspace.STUDENT_CNN if params.student.retrain_cnn else workspace.CNN)
     if params.student.retrain_cnn:
         store.supersede("student's features", feature_paths(cnn, train[0]))

@@ -5,17 +5,21 @@ validation videos show what error is left in such figures, and move them all.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from surgphase.core.timeline import Timeline, pieces
-from surgphase.models.teacher import Posterior
 from surgphase.pipeline.manifests import Case, Estimate, Flag, Labelled
 from surgphase.pipeline.timelines import manual_part
+
+if TYPE_CHECKING:  # The editor starts without torch.
+    from surgphase.models.teacher import Posterior
 
 DOUBTFUL = 60.0  # In percent
 NEGLIGIBLE = 0.05  # An operation with a smaller share of machine labels counts as annotated.
@@ -27,17 +31,16 @@ NINE_IN_TEN = 1.645  # Standard deviations
 
 
 def find_cases(
-    posterior: Posterior, timeline: Timeline, fps: float, unfamiliar: bool
+    posterior: "Posterior", timeline: Timeline, fps: float, unfamiliar: bool
 ) -> tuple[Case, ...]:
     """Each operation, with the mean confidence of the labels that the machine gave it."""
-    # A person may have begun an operation between two samples.
+    # A person may have begun an operation between two samples, or marked one that covers none.
     starts = [-np.inf, *((posterior.operations[1:, 0] - 1) / fps), np.inf]
+    parts = [[s for s in timeline.segments if a < s.start <= b] for a, b in pairwise(starts)]
+    cuts = posterior.operations[:, 2:].tolist() or [[False, False]]
+    operations = [each for each in zip(parts, cuts, strict=True) if each[0]]
     cases = []
-    for (after, until), (*_, late, early) in zip(
-        pairwise(starts), posterior.operations, strict=False
-    ):
-        if not (own := [each for each in timeline.segments if after < each.start <= until]):
-            continue
+    for own, (late, early) in operations:
         guessed = [each for each in own if each.source == "teacher" and not unfamiliar]
         seconds = [each.end - each.start for each in guessed]
         figure = None
@@ -46,7 +49,7 @@ def find_cases(
         flags: dict[Flag, bool] = {
             "starts_late": late,
             "ends_early": early,
-            "several_operations": len(posterior.operations) > 1,
+            "several_operations": len(operations) > 1,
             "unfamiliar": unfamiliar,
         }
         raised = tuple(flag for flag, applies in flags.items() if applies)
@@ -100,18 +103,21 @@ def _error(video: Labelled) -> float:
     return 100 * surplus / total
 
 
-def changed_share(before: Sequence[Labelled], after: Sequence[Labelled]) -> tuple[int, float]:
-    """How many videos' machine labels differ from the last run's, and the share of their time."""
-    earlier = {each.entry.operation.id: each.timeline for each in before}
-    videos, changed, total = 0, 0.0, 0.0
-    for each in after:
-        if old := earlier.get(each.entry.operation.id):
-            spans = [
-                (end - start, [s.phase for s in then] != [s.phase for s in now])
-                for (start, end), (then, now) in pieces(old.segments, each.timeline.segments)
-                if all(s.source == "teacher" for s in (*then, *now))
+def changed_seconds(
+    before: Sequence[Labelled], after: Sequence[Labelled]
+) -> tuple[dict[str, float], float]:
+    """The seconds of machine labels that differ between two runs, by video, and of all of them."""
+    earlier = {each.entry.operation.id: each for each in before}
+    changed, total = defaultdict[str, float](float), 0.0
+    for new in after:
+        if old := earlier.get(new.entry.operation.id):
+            said = [
+                s for v in (old, new) for s in (v.entry.operation.timeline or Timeline()).stated
             ]
-            videos += any(differs for _, differs in spans)
-            changed += sum(seconds for seconds, differs in spans if differs)
-            total += sum(seconds for seconds, _ in spans)
-    return videos, changed / total if total else 0.0
+            layers = old.timeline.segments, new.timeline.segments, said
+            for (start, end), (then, now, person) in pieces(*layers):
+                if (then or now) and not person:
+                    total += end - start
+                    if [s.phase for s in then] != [s.phase for s in now]:
+                        changed[new.entry.name] += end - start
+    return dict(changed), total

@@ -37,7 +37,8 @@ class Labeller:
     def __init__(self, params: Params) -> None:
         self._model, self._params = read_model(workspace.TEACHER, Teacher), params
         self._unseen = UNSEEN.read()
-        self._key = digest([workspace.TEACHER.read_bytes(), code_hash(__name__), *params.phases])
+        weights = (path.read_bytes() for path in (workspace.TEACHER, workspace.CONTRIBUTIONS))
+        self._key = digest([*weights, code_hash(__name__), *params.phases])
         store.supersede("guesses", [store.entry("", "teacher.npz", [self._key])])
 
     def label(self, entry: Entry, features: Path) -> Labelled:
