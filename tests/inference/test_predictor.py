@@ -18,8 +18,8 @@ from surgphase.errors import UserError
 from surgphase.inference.bundle import Bundle, write_bundle
 from surgphase.inference.live import Follower
 from surgphase.models.backbone.cnn import Embedder
+from surgphase.models.student import Student
 from surgphase.models.teacher import Teacher
-from surgphase.models.temporal import TemporalModel
 from surgphase.video import stream
 from surgphase.video.decode.child import sample_in_child
 from surgphase.video.playback import Playback
@@ -107,7 +107,7 @@ def test_the_teacher_judges_by_its_own_cnn_when_the_student_has_another(
     write_bundle(tmp_path / "model", bundle.phases, bundle.video, files)
     with (
         mock.patch.object(Teacher, "unfamiliar", return_value="odd") as judge,
-        mock.patch.object(TemporalModel, "label") as label,
+        mock.patch.object(Student, "label") as label,
     ):
         label.side_effect = lambda x: (np.zeros(len(x), int), np.ones(len(x)))
         timeline = surgphase.load(tmp_path / "model").predict(operation_video, "student")

@@ -132,7 +132,7 @@ def _filter(
     for t in range(steps):
         # Leaving the body in a last phase is likely to be the end.
         over = (belief * chain.ending).sum()
-        moves[WITHDRAWN, IDLE] = chain.presence[WITHDRAWN, IDLE] ** (1 - over / 2)
+        moves[WITHDRAWN, IDLE] = chain.presence[WITHDRAWN, IDLE] ** (1 - 0.75 * over)
         was_idle = presence[IDLE] > 0.5
         presence[:] = (presence.reshape(3, 1) * moves).sum(0) * seen[t]
         presence /= presence.sum()

@@ -15,6 +15,7 @@ from surgphase.models.runtime import compiled
 
 IMPOSSIBLE = -1e30
 NEGLIGIBLE = 16.0  # Nats below the best
+HOPELESS = 40.0  # A phase's earliest start is given up for good once it falls this far behind.
 
 
 class Blocks(NamedTuple):
@@ -60,17 +61,20 @@ def _score(blocks: Blocks, chain: SemiMarkovChain, i: int, j: int, k: int) -> fl
 def segment_marginals(blocks: Blocks, chain: SemiMarkovChain) -> tuple[Floats, Floats]:
     """Each block's probability of each phase [N, K], and each edge's of a restart [N + 1]."""
     count, phases = len(blocks.edges) - 1, len(chain.first)
-    earliest = np.searchsorted(blocks.edges, blocks.edges - (len(chain.whole) - 1))
+    earliest = np.zeros((count + 1, phases), np.int64)  # Of a segment that ends at each edge
+    reach = np.searchsorted(blocks.edges, blocks.edges - (len(chain.whole) - 1))
     entering, leaving = np.zeros((count + 1, phases)), np.zeros((count + 1, phases))
     restart, scores = np.outer(chain.ending, chain.first), np.empty(count)
     for j in range(1, count + 1):
         for k in range(phases):
-            best = IMPOSSIBLE
-            for i in range(earliest[j], j):
+            best, first = IMPOSSIBLE, max(earliest[j - 1, k], reach[j])
+            for i in range(first, j):
                 scores[i] = entering[i, k] + _score(blocks, chain, i, j, k)
                 best = max(best, scores[i])
-            total = 1e-30
-            for i in range(earliest[j], j):
+            while first < j - 1 and scores[first] < max(best - HOPELESS, IMPOSSIBLE / 2):
+                first += 1
+            earliest[j, k], total = first, 1e-30
+            for i in range(first, j):
                 if scores[i] > best - NEGLIGIBLE:
                     total += math.exp(scores[i] - best)
             leaving[j, k] = best + math.log(total)
@@ -96,7 +100,7 @@ def segment_marginals(blocks: Blocks, chain: SemiMarkovChain) -> tuple[Floats, F
                 restarts[j] += anew
         for k in range(phases):
             if ends[j, k] > 1e-9:
-                for i in range(earliest[j], j):
+                for i in range(earliest[j, k], j):
                     gap = entering[i, k] + _score(blocks, chain, i, j, k) - leaving[j, k]
                     if gap > -NEGLIGIBLE:
                         starts[i, k] += ends[j, k] * math.exp(gap)
