@@ -34,7 +34,7 @@ def edges(found):
         (starts("14.15", "14.25", "15.05"), "times of day", [14.15, 14.25, 15.05, 5400]),
         (starts(0, "0:10", "1:05"), "hours and minutes", [0, 10, 65, 5400]),
         (starts("0:00", "10:30", "1:05"), "line 4: 1:05 comes after", [0, 65, 630, 5400]),
-        (starts("0:20", "58:30", "01:12"), "line 4: 01:12 comes after", [20, 72, 3510, 5400]),
+        (starts("0:20", "58:30", "1:12"), "line 4: 1:12 comes after", [20, 72, 3510, 5400]),
         (starts(0, "12.30", "1:05:00"), "line 3: beside '1:05:00'", [0, 12.3, 3900, 5400]),
         (starts("0:00", 12, "1:05:00"), "'12' may be", [0, 12, 3900, 5400]),
         (starts(0, 12, "65 min"), "'12' may be", [0, 12, 3900, 5400]),
@@ -119,3 +119,61 @@ def test_elans_titles(tmp_path, unit, cells):
 def test_timecodes(tmp_path, rate, cells, frames):
     found = collect(tmp_path, ranges(*cells, header="In,Out,phase"), {"op": video(5400, rate)})
     assert edges(found) == pytest.approx([frame / rate for frame in frames])
+
+
+def table(*rows):
+    return {"op.csv": "\n".join(rows)}
+
+
+@pytest.mark.parametrize("title", ["start", "start (mm:ss)"])
+def test_an_hour_that_a_spreadsheet_left_out(tmp_path, title):
+    files = starts("00:00.0", "45:10.0", "05:30.0", title=title)
+    assert "may lie past the hour" in refusal(collect(tmp_path, files, LONG))
+    assert edges(collect(tmp_path, files, {"op": video(3000)})) == [0, 330, 2710, 3000]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause", "as_written"),
+    [
+        (ranges("0000", "0130", "1245", "2959"), "without the colons", [0, 130, 1245, 2959]),
+        (starts("000000", "000130", "001245"), "without the colons", [0, 130, 1245, 3100]),
+        (
+            ranges("0", "12.30", "25.45", "44.59", header="start (min),end (min),phase"),
+            "may be minutes and seconds",
+            [0, 738, 1527, 2675.4],
+        ),
+    ],
+)
+def test_a_clock_without_its_colons(tmp_path, files, cause, as_written):
+    videos = {"op": video(3100)}
+    found = collect(tmp_path, files, videos)
+    assert cause in refusal(found)
+    assert edges(collect(tmp_path, files, videos, **advice(found))) == as_written
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (ranges("0", "1 30", "12 45"), "'1 30' is not a time"),
+        (ranges(0, 20, 80, 100, header="start (%),end (%),phase"), "known to hold the `start`"),
+        (table("time,phase", "10,Open", "90,Open", "200,Close", "400,Close"), "two rows"),
+        (table("start,phase", "0,Open", "90,Open", "90,Close", "400,Close"), "two rows"),
+        (table("start,phase", "0,Open", "100,Close", "0,Open", "120,Close"), "start again"),
+        (table("start,end,phase,step", "0,9,Open,1", "9,40,,2", "40,90,Close,3"), "merged cell"),
+        (table("start,end,phase,unit", "0,9,Open,s", "9,40,Close,min"), "several units"),
+    ],
+)
+def test_what_would_be_misread_is_refused(tmp_path, files, cause):
+    assert cause in refusal(collect(tmp_path, files))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        table("start,end,phase", "(frames),(frames),", "0,1000,Open", "1000,1500,Close"),
+        table("start,end,phase,unit", "0,1000,Open,frames", "1000,1500,Close,Frames"),
+        table("start,end,phase", "ms,ms,name", "0,40 000,Open", "40 000,60 000,Close"),
+    ],
+)
+def test_a_unit_outside_the_titles(tmp_path, files):
+    assert edges(collect(tmp_path, files, {"op": video(60)})) == [0, 40, 60]

@@ -19,6 +19,7 @@ _UNITS = {
 }
 _FILLER = re.compile(
     r"time|timestamp|timecode|tc|no|nr|num|number|index|idx|id|int|name|path|in|at|of|video|phase"
+    r"|decimal"
 )
 _FILLED = re.compile(rf"({'|'.join(_UNITS.values())}|hh|mm|ss|{_FILLER.pattern})")
 _ROLES = {"start": "start|begin|onset|from", "end": "end|stop|finish|offset|until|to"}
@@ -35,6 +36,8 @@ _TWO_FIELDS = re.compile(r"\d+:[0-5]?\d([.,]\d+)?")
 _HOURS_AND_MINUTES = re.compile(r"([01]\d|2[0-3]|[6-9]|\d(?=\D))[:.,]?([0-5]\d)|0")
 _WORDED = re.compile(rf"({_NUMBER})([a-z]+)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,'\u2019])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_APART = re.compile(r"[\d\s:.,]*\d\s+(?!\d{3}(?!\d))\d")  # `1 30` is not 130, as `1 300` is 1300.
+_PADDED = re.compile(r"(\d\d)([0-5]\d){1,2}")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -46,7 +49,9 @@ def time_title(title: str) -> tuple[str, str] | None:
         words = list(joined.groups())
     words[-1:] = [{"in": "start", "out": "end"}.get(word, word) for word in words[-1:]]
     roles = [r for word in words for r, names in _ROLES.items() if re.fullmatch(names, word)]
-    if len(roles) > 1 or sum(not _FILLED.fullmatch(word) for word in words) > len(roles):
+    if "%" in spaced or len(roles) > 1:
+        return None
+    if sum(not _FILLED.fullmatch(word) for word in words) > len(roles):
         return None
     units = [unit for unit in map(_unit, words) if unit]
     if not roles and not units and not any(word.startswith("time") for word in words):
@@ -69,7 +74,10 @@ def parse_time(text: str, unit: str, *, thousands: bool = False) -> float | None
         return None
     if text.isdecimal():
         return float(text) * SECONDS_IN.get(unit, 1)
-    text = "".join(unicodedata.normalize("NFKC", text).lower().split())
+    text = unicodedata.normalize("NFKC", text).lower()
+    if _APART.match(text):
+        return None
+    text = "".join(text.split())
     if (grouped := _GROUPED.fullmatch(text)) and (thousands or not _EITHER.fullmatch(text)):
         text = text.replace(grouped[1], "")
     if _PLAIN.fullmatch(text):
@@ -129,16 +137,21 @@ def rivals(rows: Sequence[Sequence[Written]], unit: str, titles: Sequence[str]) 
     def stating(stated: str) -> str:
         roles = zip(titles, ("start", "end"), strict=False)
         columns = {title: f"{role} ({stated})" for title, role in roles}
-        meaning = "seconds" if stated == "s" else "minutes and seconds"
+        meaning = {"s": "seconds", "mm:ss": "minutes and seconds"}.get(stated, "decimals")
         return f" For {meaning}, you can also set {columns_setting(columns)}." if columns else ""
 
     cells = [cell for row in rows for cell in row]
     if unit in ("", "min:s"):
         yield from _numbers_among_clocks(cells, stating("s"))
+        yield from _hours_left_out(rows)
+    if unit == "min" and titles and "decimal" not in titles[0].lower():
+        yield from _dotted_minutes(cells, stating("decimal min"))
     if not unit:
         colons = any(":" in cell.text for cell in cells)
         yield from _times_of_day(rows, stating("mm:ss" if colons else "s"))
         yield from _past_the_hour(rows, stating("mm:ss"))
+    if not unit and titles:
+        yield from _without_colons(cells, stating("s"))
     first = min(cells, key=lambda cell: cell.seconds)
     if TIMECODE.fullmatch(first.text) and first.seconds >= 3600:
         yield Rival(
@@ -196,6 +209,45 @@ def _past_the_hour(rows: Sequence[Sequence[Written]], setting: str) -> Iterator[
                 f"{cell.place}: {cell.text} comes after {before.text}, so it may be hours and "
                 f"minutes. Write hh:mm:ss.{setting}",
             )
+
+
+def _hours_left_out(rows: Sequence[Sequence[Written]]) -> Iterator[Rival]:
+    """A spreadsheet shows 1:05:30 as `05:30.0`, and saves it so in CSV. Ends would betray that."""
+    cells = [cell for row in rows for cell in row]
+    falls = [(a, b) for a, b in pairwise(cells) if b.seconds < a.seconds]
+    within = all(cell.seconds < 3600 and cell.text.count(":") < 2 for cell in cells)
+    padded = all(re.match(r"\d\d:", cell.text) for _, cell in falls)
+    if falls and within and padded and len(cells) == len(rows):
+        before, cell = falls[0]
+        yield Rival(
+            3600 * len(falls) + cells[-1].seconds,
+            f"{cell.place}: {cell.text} comes after {before.text}, so it may lie past the hour. "
+            "Write hh:mm:ss, or put the rows in order.",
+        )
+
+
+def _dotted_minutes(cells: Sequence[Written], setting: str) -> Iterator[Rival]:
+    """Of true decimals, two in five are .60 or more."""
+    parts = {cell.text: re.fullmatch(r"\d+(?:[.,]([0-5]\d?))?", cell.text) for cell in cells}
+    odd = [
+        text for text, m in parts.items() if m and (m[1] or "").rstrip("0") not in ("", "5", "25")
+    ]
+    if all(parts.values()) and len(odd) > 2:
+        yield Rival(
+            0,
+            f"{cells[0].place}: no decimal reaches .60, so {odd[0]!r} may be minutes and seconds. "
+            f"Write those with a colon.{setting}",
+        )
+
+
+def _without_colons(cells: Sequence[Written], setting: str) -> Iterator[Rival]:
+    padded = [cell for cell in cells if cell.text.startswith("0") and cell.seconds >= 100]
+    if padded and all(_PADDED.fullmatch(cell.text) for cell in cells):
+        yield Rival(
+            0,
+            f"{padded[0].place}: {padded[0].text!r} may be a clock's digits without the colons. "
+            f"Write hh:mm:ss.{setting}",
+        )
 
 
 def _unit(word: str) -> str:

@@ -69,7 +69,7 @@ def retitled(rows: list[Row], titles: Mapping[str | int, str]) -> list[Row]:
 def _role(title: str) -> str:
     if fold(title) in map(fold, PHASE_TITLES):
         return "phase"
-    return (time_title(title) or [fold(title)])[0].replace("time", "start")
+    return (time_title(title) or ["%" if "%" in title else fold(title)])[0].replace("time", "start")
 
 
 def _filled(row: Row) -> list[str]:
@@ -122,11 +122,36 @@ def why_no_columns(rows: list[Row]) -> str:
 
 def find_columns(rows: list[Row]) -> tuple[Table, Columns] | None:
     for index, row in enumerate(rows[:TITLE_ROWS]):
-        if columns := _titled(table := Table(row, rows[index + 1 :])):
+        if columns := _titled(table := _with_units(Table(row, rows[index + 1 :]))):
             return table, columns
     if rows and (columns := _untitled(rows)):
         return Table(Row(0, []), rows), columns
     return None
+
+
+def _with_units(table: Table) -> Table:
+    """Units may stand in a row below the titles, or in a column of their own."""
+    header, rows = table.header, table.rows
+    bare = [i for i, title in enumerate(header.cells) if (time_title(title) or "-")[-1] == ""]
+    if not bare or not rows or table.column(*PHASE_TITLES) is None:
+        return table
+    units = {i: rows[0].cell(i) for i in bare if _is_unit(rows[0].cell(i))}
+    if units:
+        rows = rows[1:]
+    elif (column := table.column("unit", "units", "time unit")) is not None:
+        stated = {time_title(text): text for row in rows if _is_unit(text := row.cell(column))}
+        if len(stated) > 1:
+            raise AnnotationError(f"line {header.line}: its rows state several units. Use one.")
+        units = {i: text for i in bare for text in stated.values()}
+    titles = [
+        f"{t} ({units[i].strip('()[]')})" if i in units else t for i, t in enumerate(header.cells)
+    ]
+    return Table(Row(header.line, titles), rows)
+
+
+def _is_unit(text: str) -> bool:
+    role, unit = time_title(text) or ("", "")
+    return role == "time" and bool(unit)
 
 
 def _titled(table: Table) -> Columns | None:

@@ -66,8 +66,10 @@ def read(table: Table, columns: Columns) -> list[Draft]:
     whole_numbers = columns.end is not None and all(map(str.isdecimal, cells))
     drafts = []
     for video, marks in videos.items():
-        _check_rows(rows_of[video], columns, len(table.header.cells))
-        draft = _draft(marks, unit, columns, video)
+        _check_rows(rows_of[video], columns, table.header)
+        draft = _draft(list(marks), unit, columns, video)
+        if not columns.end and not columns.duration:
+            _check_starts(marks)
         maybe_frames = whole_numbers and not table.header.cells
         others = _rivals(rows_of[video], columns, table.header) if not draft.step else ()
         drafts.append(replace(draft, rivals=others, maybe_frames=maybe_frames))
@@ -138,7 +140,7 @@ def _durations_in_minutes(
     return (Rival(spans[-1][1], reason),)
 
 
-def _check_rows(rows: list[Row], columns: Columns, width: int) -> None:
+def _check_rows(rows: list[Row], columns: Columns, header: Row) -> None:
     """Of one video."""
     if columns.start.unit == "frames":
         cells = (
@@ -151,14 +153,39 @@ def _check_rows(rows: list[Row], columns: Columns, width: int) -> None:
                 "Write numbers alone, or names of one video's pictures."
             )
     # CSV keeps a merged cell's text in its first row alone.
+    steps = [fold(title) in map(fold, PHASE_TITLES) for title in header.cells]
     for above, row in pairwise(rows):
         if above.cell(columns.phase) and not row.cell(columns.phase):
-            notes = ((above.cell(index), row.cell(index)) for index in range(width))
-            if any(a and a != b and b[:1].isalpha() and b.lower() != "end" for a, b in notes):
+            notes = (
+                row.cell(index).lower()
+                for index, step in enumerate(steps)
+                if above.cell(index) not in ("", row.cell(index))
+                and (step or row.cell(index)[:1].isalpha())
+            )
+            if set(notes) - {"", "end"}:
                 raise AnnotationError(
                     f"line {row.line}: it has no phase, and may go on with the one above, as "
                     "under a merged cell. Repeat the phase, or leave only the times in this row."
                 )
+
+
+def _check_starts(marks: list[Mark]) -> None:
+    """In the file's order. Where rows have no ends, no overlap can show that they are misread."""
+    runs = [len(list(run)) for _, run in groupby(marks, lambda mark: mark.label)]
+    gaps = [after.start - before.start for before, after in pairwise(marks)]
+    if len(runs) > 1 and set(runs) == {2} and gaps[0] > 0 and max(gaps) > 1.1 * min(gaps):
+        raise AnnotationError(
+            f"{marks[1].place}: each phase has two rows, which may be its start and its stop. "
+            "Give it one row, with a `start` and an `end`."
+        )
+    falls = [index for index, gap in enumerate(gaps, 1) if gap < 0]
+    lists = [[mark[:3] for mark in marks[a:b]] for a, b in pairwise([0, *falls, len(marks)])]
+    alike = all(each[0][2] == marks[0].label and each[1:] for each in lists)
+    if alike and any(each != lists[0] for each in lists):
+        raise AnnotationError(
+            f"{marks[falls[0]].place}: the times and the phases start again, as for another video "
+            "or annotator. Keep one list for each video, or add a `video` column."
+        )
 
 
 def _span(
