@@ -180,6 +180,12 @@ def test_parts_join_in_natural_order(archive, split):
     assert found.blocking == found.problems == []
 
 
+@pytest.mark.parametrize("name", ["case\xa01", "case \u202f1", "\u200ecase 1"])
+def test_an_operation_is_called_what_its_name_looks_like(archive, name):
+    found = archive({"p1": 2, "p2": 3}, f"video,operation\np1,{name}\np2,case 1")
+    assert [video.name for video in found.videos] == ["case 1"]
+
+
 @pytest.mark.parametrize("second", [{"p2": 0}, {}])
 def test_an_operation_with_a_broken_or_missing_part_is_set_aside_whole(archive, second):
     found = archive({"p1": 2, "other": 3} | second, "video,operation\np1,op\np2,op")

@@ -7,6 +7,7 @@ from typing import Literal
 from surgphase.core import workspace
 from surgphase.core.tables import FileError, Row, Table, find_header, fold, misread, read_rows
 from surgphase.errors import Problem
+from surgphase.labels.matching import as_seen
 
 Split = Literal["train", "val", "test"]
 
@@ -74,7 +75,7 @@ def read_listing() -> tuple[list[ListingRow], list[Problem]]:
             continue
         video, split, operation = map(row.cell, columns)
         texts = tuple((title, row.cell(column)) for title, column in own.items())
-        entry = ListingRow(row.line, video, SPLITS.get(fold(split)), operation, texts)
+        entry = ListingRow(row.line, video, SPLITS.get(fold(split)), as_seen(operation), texts)
         if split and not entry.split:
             mistakes.append(entry.problem(f"the split {split!r} is not train, val or test."))
         elif not split and _hints_at_holding_out(row, video):

@@ -181,10 +181,14 @@ def _unpadded(stem: str) -> str:
     return number[1] if number else stem
 
 
+def as_seen(name: str) -> str:
+    """Without invisible marks, and with one plain space for each run of any kind."""
+    return " ".join(re.sub(r"[\u200b\u200e\u200f\u202a-\u202e\ufeff]", "", name).split())
+
+
 def fold_name(name: str) -> str:
     """One spelling for names that look the same, or that differ only in letter case."""
-    visible = re.sub(r"[\u200b\u200e\u200f\u202a-\u202e\ufeff]", "", name).replace("\\", "/")
-    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split())
+    return as_seen(unicodedata.normalize("NFKC", name.replace("\\", "/")).casefold())
 
 
 def is_safe_path(name: str) -> bool:
