@@ -115,6 +115,31 @@ def test_what_dvc_or_the_backbone_would_refuse_is_a_problem():
     assert "weights.safetensors" in text
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("{backbone: mobilenetv2_035}", "timm has no weights"),
+        ("{backbone: test_resnet, weights: 'hf-hub:owner/name'}", "there is no file"),
+    ],
+)
+def test_weights_that_cannot_be_fetched_are_a_problem(settings, cause):
+    Path("params.yaml").write_text(f"phases: [Open, Work, Close]\npretrain: {settings}")
+    status, text = check()
+    assert status == 1 and cause in text
+
+
+def test_a_backbone_is_tried_again_only_when_it_changes(monkeypatch):
+    tried = []
+    monkeypatch.setattr(
+        "surgphase.models.backbone.pretrained.check_backbone", lambda *given: tried.append(given)
+    )
+    Path("params.yaml").write_text("phases: [Open, Work, Close]\npretrain: {weights: own.pth}")
+    for count, content in enumerate(["first", "second"], 1):
+        Path("own.pth").write_text(content)
+        assert check()[0] == check()[0] == 0
+        assert len(tried) == count
+
+
 @pytest.mark.parametrize("suffix", ["mp4", "mkv", "ts"])
 @pytest.mark.parametrize("varies", [True, False])
 def test_frames_are_counted_only_at_a_steady_rate(suffix, varies):

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import get_args
 
@@ -13,7 +14,7 @@ from rich.cells import cell_len
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from surgphase.archive.identity import content_id
+from surgphase.archive.identity import Memo, content_id
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
 from surgphase.archive.minisets import annotate_first, require_labelled_sample, teachers_videos
@@ -21,6 +22,7 @@ from surgphase.archive.operations import FOUND, Operation, Video
 from surgphase.archive.tuning import STRIDE, TUNING_SET, choose_stride, next_tuning_set, stride_of
 from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
+from surgphase.core.hashing import code_hash, digest
 from surgphase.core.timeline import Segment, Timeline, clock
 from surgphase.errors import Problem, UserError
 from surgphase.inference.bundle import base_bundle
@@ -140,16 +142,25 @@ def _unusable_settings(params: Params) -> Iterator[Problem]:
     except UserError as error:
         yield Problem(file, str(error))
         return
-    # Loading torch takes seconds, and the default backbone is known to work.
+    # Loading torch takes seconds. The default backbone is known to work, and another is tried once.
     chosen, default = (
-        (each.pretrain.backbone, each.pretrain.weights, each.pretrain.arguments, each.video.size)
+        each.pretrain.model_dump_json(include={"backbone", "weights", "prefix", "arguments"})
+        + str(each.video.size)
         for each in (params, make_params())
     )
-    if chosen != default:
+
+    def try_backbone() -> str:
         from surgphase.models.backbone.pretrained import check_backbone
 
+        check_backbone(params.pretrain, params.video.size)
+        return "usable"
+
+    if chosen != default:
+        code = code_hash("surgphase.models.backbone.pretrained.check_backbone")
+        weights = params.pretrain.weights
+        subject = weights if weights and weights.is_file() else workspace.PARAMS
         try:
-            check_backbone(params.pretrain, params.video.size)
+            Memo(digest([chosen, code, version("timm")]), [subject]).answer(try_backbone)
         except UserError as error:
             yield Problem(file, str(error))
 

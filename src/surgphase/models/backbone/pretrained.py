@@ -55,10 +55,11 @@ def check_backbone(settings: PretrainSettings, size: int) -> None:
     name = settings.backbone
     if name.startswith(HUB) and not _cached(name.removeprefix(HUB), "config.json"):
         return
-    if settings.weights and not str(settings.weights).startswith(HUB):
-        pretrained_cnn(settings, size)
+    source = _source(settings, size)
+    if _on_hub(settings, source):
+        _trial(source.architecture)
     else:
-        _trial(_source(settings, size).architecture)
+        pretrained_cnn(settings, size)
 
 
 def checked_int8(cnn: CNN, jpegs: Sequence[bytes]) -> CNN:
@@ -143,16 +144,22 @@ def _trial(architecture: Architecture) -> nn.Module:
     return network
 
 
-def _weights(settings: PretrainSettings, source: _Source) -> Path:
+def _on_hub(settings: PretrainSettings, source: _Source) -> tuple[str, str, Sequence[str]] | None:
+    """What `_download` needs, if the weights are to come from there."""
     if not settings.weights:
-        if not source.repository:
-            raise UserError(
-                f"pretrain.backbone: timm has no weights for {settings.backbone} on Hugging Face. "
-                "Name a checkpoint in pretrain.weights, or choose another backbone."
-            )
-        return _download("pretrain.backbone", source.repository, source.files)
-    if found := re.fullmatch(f"{HUB}([^/]+/[^/]+)/(.+)", settings.weights.as_posix()):
-        return _download("pretrain.weights", found[1], [found[2]])
+        return ("pretrain.backbone", source.repository, source.files) if source.repository else None
+    found = re.fullmatch(f"{HUB}([^/]+/[^/]+)/(.+)", settings.weights.as_posix())
+    return ("pretrain.weights", found[1], [found[2]]) if found else None
+
+
+def _weights(settings: PretrainSettings, source: _Source) -> Path:
+    if address := _on_hub(settings, source):
+        return _download(*address)
+    if not settings.weights:
+        raise UserError(
+            f"pretrain.backbone: timm has no weights for {settings.backbone} on Hugging Face. "
+            "Name a checkpoint in pretrain.weights, or choose another backbone."
+        )
     if not settings.weights.is_file():
         raise UserError(
             f"pretrain.weights: there is no file {settings.weights}. Give its path from the "
