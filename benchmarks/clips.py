@@ -21,7 +21,7 @@ from surgphase.config.params import read_params
 from surgphase.core.timeline import Stretch
 from surgphase.pipeline.estimate import find_cases
 from surgphase.pipeline.manifests import LABELLED, Labelled
-from surgphase.pipeline.margins import likely_stretches
+from surgphase.pipeline.pseudo_labels import likely_stretches
 from surgphase.pipeline.timelines import as_timeline
 from surgphase.review.copies import with_margin
 

@@ -60,7 +60,7 @@ def test_next_follows_the_archive_as_it_is_now(several):
     ]
     assert "0:08 to 0:10, 60% wrong: near <a> change" in command("next").stdout
     assert [each.name for each in exported()] == ["b", "c", "d"]
-    assert not exported("a")[0].guesses
+    assert not exported("a")[0].prelabelled
 
     imported(submit(new_task("b"), whole=True))
     imported(submit(new_task("c"), edit={"segment-1": "[checked]"}))

@@ -82,7 +82,7 @@ def export_videos(
     elif result.videos:
         say(f"Round {result.round}")
         for each in result.videos:
-            task = "correct the labels" if each.guesses else "annotate from scratch"
+            task = "correct the labels" if each.prelabelled else "annotate from scratch"
             kept = ", beside an ELAN file that was edited" * (each.elan.stem != each.copy.stem)
             say(f"{each.name}: {task}{kept}", f"{INDENT}{each.elan}")
             if each.blurred:

@@ -139,10 +139,10 @@ def _timelines(
     numbering: Callable[[], Numbering],
     found: Annotations,
 ) -> list[Timeline]:
-    guesses = [mark for mark in draft.marks if mark.source not in (None, "manual", "reviewed")]
-    if guesses:
+    predicted = [mark for mark in draft.marks if mark.source not in (None, "manual", "reviewed")]
+    if predicted:
         raise AnnotationError(
-            f"{guesses[0].place}: this row is a model's guess, and nothing shows whether anyone "
+            f"{predicted[0].place}: this row is a model's guess, and nothing shows whether anyone "
             "checked it. Write `reviewed` in a `source` column for the rows that were checked, "
             "and delete the others."
         )

@@ -71,13 +71,13 @@ def compare(
             faults.append(str(error))
     _refuse(faults)
 
-    true, guessed = (
+    true, pred = (
         dict.fromkeys(s.phase for timeline in side.values() for s in timeline.segments)
         for side in (found.truth, found.predicted)
     )
-    _check_phases(list(true), list(guessed), phases)
-    found.phases = list(dict.fromkeys([*phases, *sorted(true | guessed, key=_numbers_in_order)]))
-    if extra := [phase for phase in guessed if phase not in true]:
+    _check_phases(list(true), list(pred), phases)
+    found.phases = list(dict.fromkeys([*phases, *sorted(true | pred, key=_numbers_in_order)]))
+    if extra := [phase for phase in pred if phase not in true]:
         found.notes.append(f"predicted, but nowhere in the truth: {', '.join(extra[:10])}.")
     if short := [
         name for name in pairs if _end(found.predicted[name]) < 0.9 * _end(found.truth[name])
@@ -177,7 +177,7 @@ def _pair(
     # A true file that is not named after its video may name it inside.
     inner = {name: video for video, draft in videos.items() for name in map(bare, draft.names)}
     inner_index = Videos(inner)
-    guesses: dict[str, Draft] = {}
+    paired: dict[str, Draft] = {}
     unused = 0
     exact = videos.keys() & map(video_name, predicted)
     for draft in predicted:
@@ -188,7 +188,7 @@ def _pair(
             continue
         if name is None or (name in exact and name != video_name(draft)):
             unused += 1
-        elif (other := guesses.setdefault(name, draft)) is not draft:
+        elif (other := paired.setdefault(name, draft)) is not draft:
             faults.append(f"{draft.path}: {name!r} is also predicted in {other.path}. Keep one.")
     if unused:
         notes.append(f"predictions without a truth, which are left out: {unused}.")
@@ -196,9 +196,9 @@ def _pair(
         f"{draft.path}: there is no prediction for {name!r}. Add it, or remove this truth."
         + misread(name)
         for name, draft in videos.items()
-        if name not in guesses
+        if name not in paired
     ]
-    return {name: (videos[name], guess) for name, guess in guesses.items()}
+    return {name: (videos[name], prediction) for name, prediction in paired.items()}
 
 
 class _Side(NamedTuple):
@@ -224,16 +224,16 @@ def _timelines(
 ) -> list[Timeline]:
     """Each side stands in for the video of the other."""
     truth = _side(*pair, frame_rate, predicted_rate)
-    guess = _side(*pair[::-1], predicted_rate or frame_rate, frame_rate)
-    longer = max(truth, guess, key=lambda side: (side.end, not side.draft.open_ended))
-    for side in (truth, guess):
+    prediction = _side(*pair[::-1], predicted_rate or frame_rate, frame_rate)
+    longer = max(truth, prediction, key=lambda side: (side.end, not side.draft.open_ended))
+    for side in (truth, prediction):
         with _about(side.draft):
             check_rivals(side.draft, longer.end)
             check_marks(side.draft)
-    timelines = _assembled(truth, guess)
+    timelines = _assembled(truth, prediction)
     if not timelines[0].segments:
         raise UserError(f"{pair[0].path}: it gives no time a phase. Fill it in, or remove it.")
-    _check_one_clock(truth, guess, _accuracy(*timelines), settled=predicted_rate is not None)
+    _check_one_clock(truth, prediction, _accuracy(*timelines), settled=predicted_rate is not None)
     if longer.draft.open_ended and not longer.draft.length:
         raise UserError(
             f"{longer.draft.path}: without the video, nothing says when the last phase of "
@@ -275,22 +275,22 @@ def _assembled(*sides: _Side) -> list[Timeline]:
     return timelines
 
 
-def _accuracy(truth: Timeline, guess: Timeline) -> float:
-    both = pieces(truth.segments, guess.segments)
+def _accuracy(truth: Timeline, prediction: Timeline) -> float:
+    both = pieces(truth.segments, prediction.segments)
     right = sum(at.end - at.start for at, (a, b) in both if a and b and a[0].phase == b[0].phase)
     return right / (sum(each.end - each.start for each in truth.segments) or 1)
 
 
-def _check_one_clock(truth: _Side, guess: _Side, accuracy: float, *, settled: bool) -> None:
+def _check_one_clock(truth: _Side, prediction: _Side, accuracy: float, *, settled: bool) -> None:
     """Either side may stop early, unless another rate or unit makes the two agree much better."""
-    if not guess.end or abs(math.log(truth.end / guess.end)) < 0.02:
+    if not prediction.end or abs(math.log(truth.end / prediction.end)) < 0.02:
         return
     doubts = []
-    for side, other in ((guess, truth), (truth, guess)):
+    for side, other in ((prediction, truth), (truth, prediction)):
         for reading, least in _other_readings(side, other, settled=settled):
             moved = side._replace(rate=reading.rate)
             with suppress(UserError):
-                sides = (moved, guess) if side is truth else (truth, moved)
+                sides = (moved, prediction) if side is truth else (truth, moved)
                 if (gain := _accuracy(*_assembled(*sides)) - accuracy) > least:
                     # Frames at another rate are likely, and frames under a plain title are not.
                     counts = side.draft.unit == "frames" or side.draft.maybe_frames
@@ -299,8 +299,8 @@ def _check_one_clock(truth: _Side, guess: _Side, accuracy: float, *, settled: bo
     if not doubts:
         return
     _, side, reading = max(doubts, key=lambda doubt: doubt[0])
-    if truth.draft.unit == guess.draft.unit == "frames":
-        rates = (reading.rate if each is side else each.rate for each in (truth, guess))
+    if truth.draft.unit == prediction.draft.unit == "frames":
+        rates = (reading.rate if each is side else each.rate for each in (truth, prediction))
         fix = "give `--frame-rate {:.5g} --predicted-frame-rate {:.5g}`".format(*rates)
     elif side.draft.unit == "frames" or (side.draft.maybe_frames and "frames" in reading.meaning):
         fix = f"give `--frame-rate {reading.rate:.5g}`"
@@ -308,7 +308,7 @@ def _check_one_clock(truth: _Side, guess: _Side, accuracy: float, *, settled: bo
         fix = reading.fix
     raise UserError(
         f"{side.draft.path}: it reaches {clock(side.end)}, but "
-        f"{(other := guess if side is truth else truth).draft.path} reaches {clock(other.end)}. "
+        f"{(other := prediction if side is truth else truth).draft.path} reaches {clock(other.end)}. "
         f"It would fit {reading.meaning}: {fix}. If one does stop early, mark the rest with a row "
         "whose phase is empty."
     )
@@ -330,22 +330,22 @@ def _other_readings(side: _Side, other: _Side, *, settled: bool) -> Iterator[tup
         yield Reading(rate, f"at {rate:.5g} frames a second", ""), GAIN
 
 
-def _check_phases(true: list[str], guessed: list[str], phases: Sequence[str]) -> None:
+def _check_phases(true: list[str], pred: list[str], phases: Sequence[str]) -> None:
     only_true, only_guessed = (
         [label for label in one if label not in other]
-        for one, other in ((true, guessed), (guessed, true))
+        for one, other in ((true, pred), (pred, true))
     )
     strangers = [label for label in only_true + only_guessed if label not in phases]
     accented = all(not "".join(labels).isascii() for labels in (only_true, only_guessed))
     unshared = len(only_true) == len(true) or (accented and any(map(misread, strangers)))
-    if all(map(_is_number, true + guessed)) and len(true) > 2:
-        numbers, others = ({int(key(phase)) for phase in side} for side in (true, guessed))
+    if all(map(_is_number, true + pred)) and len(true) > 2:
+        numbers, others = ({int(key(phase)) for phase in side} for side in (true, pred))
         if others in ({n + 1 for n in numbers}, {n - 1 for n in numbers}):
             raise UserError(
                 f"the truth numbers its phases from {min(numbers)}, and the predictions from "
                 f"{min(others)}. Number both alike."
             )
-    elif guessed and all(map(_is_number, true)) != all(map(_is_number, guessed)):
+    elif pred and all(map(_is_number, true)) != all(map(_is_number, pred)):
         raise UserError(
             "one folder names its phases and the other numbers them. Run this in a workspace "
             "whose params.yaml lists the phases in that order."

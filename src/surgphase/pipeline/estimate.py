@@ -41,11 +41,13 @@ def find_cases(
     operations = [each for each in zip(parts, cuts, strict=True) if each[0]]
     cases = []
     for own, (late, early) in operations:
-        guessed = [each for each in own if each.source == "teacher" and not unfamiliar]
-        seconds = [each.end - each.start for each in guessed]
+        predicted = [each for each in own if each.source == "teacher" and not unfamiliar]
+        seconds = [each.end - each.start for each in predicted]
         figure = None
         if sum(seconds) > NEGLIGIBLE * (own[-1].end - own[0].start):
-            figure = 100 * float(np.average([each.confidence for each in guessed], weights=seconds))
+            figure = 100 * float(
+                np.average([each.confidence for each in predicted], weights=seconds)
+            )
         flags: dict[Flag, bool] = {
             "starts_late": late,
             "ends_early": early,
@@ -93,9 +95,9 @@ def with_estimate(videos: Sequence[Labelled]) -> tuple[list[Labelled], Estimate 
 
 def _error(video: Labelled) -> float:
     """The points by which its labels without its annotation are more right than confident."""
-    truth, guessed = manual_part(video.entry.operation), video.unseen or Timeline()
+    truth, predicted = manual_part(video.entry.operation), video.unseen or Timeline()
     total = surplus = 0.0
-    for (start, end), (true, said) in pieces(truth.segments, guessed.segments):
+    for (start, end), (true, said) in pieces(truth.segments, predicted.segments):
         if true:
             total += end - start
             right = said[0].phase == true[0].phase if said else False

@@ -1,9 +1,11 @@
 """What the teacher makes of the archive's videos, worked out once for each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import safe_open
 from torch import Tensor
 
@@ -14,7 +16,7 @@ from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import atomic
 from surgphase.core.hashing import code_hash, digest
-from surgphase.core.timeline import Stretch
+from surgphase.core.timeline import Segment, Stretch
 from surgphase.models.runtime import device
 from surgphase.models.teacher import Posterior, Teacher
 from surgphase.models.weights import read_model
@@ -22,8 +24,42 @@ from surgphase.pipeline.datasets import example
 from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.estimate import find_cases
 from surgphase.pipeline.manifests import UNSEEN, Labelled
-from surgphase.pipeline.margins import likely_stretches
 from surgphase.pipeline.timelines import as_timeline, sample_labels, segmenter
+
+FAINT = 0.005  # Time with less belief in a phase is left out of it.
+FADING = 0.005  # The share of an operation over which a belief, carried aside, falls by a factor e
+MOST = 1.9  # All phases' stretches together, in lengths of the operation
+
+
+def likely_stretches(
+    belief: NDArray[np.float32],
+    unlabelled: NDArray[np.bool_],
+    phases: Sequence[str],
+    fps: float,
+    operations: int,
+) -> tuple[Segment, ...]:
+    """All that may belong to each phase, by a belief [T, phases + 1], where `unlabelled` [T].
+
+    A decoder is too sure of its boundaries, so each belief also counts, fading, for the time
+    around it.
+    """
+    if not unlabelled.any():
+        return ()
+    during = max(1.0, float(belief[:, :-1].sum())) / max(1, operations)
+    ramp = np.arange(len(belief))[:, None] / (FADING * during)
+    logs = np.log(belief[:, :-1].astype(float).clip(min=1e-30))
+    forwards = np.maximum.accumulate(logs + ramp) - ramp
+    backwards = np.maximum.accumulate((logs - ramp)[::-1])[::-1] + ramp
+    scores = np.where(unlabelled[:, None], np.maximum(forwards, backwards), -np.inf)
+
+    ranked = np.append(np.sort(scores, axis=None)[::-1], -np.inf)
+    least = max(np.log(FAINT), ranked[min(int(MOST * unlabelled.sum()), scores.size)])
+    edges = np.diff(scores > least, axis=0, prepend=False, append=False)
+    return tuple(
+        Segment(first / fps, stop / fps, phase, source="teacher")
+        for phase, own in zip(phases, edges.T, strict=True)
+        for first, stop in np.flatnonzero(own).reshape(-1, 2).tolist()
+    )
 
 
 def contribution(video: str) -> Tensor | float:

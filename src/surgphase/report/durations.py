@@ -95,8 +95,8 @@ def duration_errors(videos: Sequence[Labelled]) -> dict[str, DurationError]:
         if not _nearly_whole(video, sum(each.end - each.start for each in truth)):
             continue
         gaps = defaultdict[str, float](float)
-        for (start, end), (true, guessed) in pieces(truth, video.unseen.segments):
-            for sign, segments in ((-1, true), (1, guessed if true else [])):
+        for (start, end), (true, predicted) in pieces(truth, video.unseen.segments):
+            for sign, segments in ((-1, true), (1, predicted if true else [])):
                 for each in segments:
                     gaps[each.phase] += sign * (end - start)
         for phase, gap in gaps.items():

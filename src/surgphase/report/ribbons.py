@@ -17,21 +17,23 @@ TRACKS = {"annotated": "Annotation", "partly": "Labels", "teacher": "Teacher"}
 
 def origin(video: Labelled) -> Literal["annotated", "partly", "teacher"]:
     """Who labelled it."""
-    guessed = [each for each in video.timeline.segments if each.source == "teacher"]
+    predicted = [each for each in video.timeline.segments if each.source == "teacher"]
     if not video.entry.operation.timeline:
         return "teacher"
-    return "annotated" if sum(each.end - each.start for each in guessed) < NEGLIGIBLE else "partly"
+    return (
+        "annotated" if sum(each.end - each.start for each in predicted) < NEGLIGIBLE else "partly"
+    )
 
 
 def advice(video: Labelled, suggestion: Suggestion) -> str:
     """Why to review it. Any figure follows from its operations' expected accuracy."""
     if suggestion.action != "correct":
         return suggestion.reason
-    guessed = [each for each in video.timeline.segments if each.source == "teacher"]
-    seconds = clock(round(sum(each.end - each.start for each in guessed)))
+    predicted = [each for each in video.timeline.segments if each.source == "teacher"]
+    seconds = clock(round(sum(each.end - each.start for each in predicted)))
     wrong = 0.0
     for case in video.cases:
-        own = sum(s.end - s.start for s in guessed if case.start <= s.start < case.end)
+        own = sum(s.end - s.start for s in predicted if case.start <= s.start < case.end)
         if own and case.expected_accuracy is None:
             return f"The teacher labelled {seconds} of it, and is unsure of some of that."
         wrong += own * (1 - (case.expected_accuracy or 0) / 100)

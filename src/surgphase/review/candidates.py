@@ -55,13 +55,13 @@ def current(
         if gaps and operation.id in last:
             idle = Segment(0, run.entry.operation.duration, NO_OPERATION, source="teacher")
             labels = labels.over(Timeline.of([idle]))
-        guesses = Timeline.of(
+        predicted = Timeline.of(
             each
             for each in labels.stated
             if each.source == "teacher" and each.phase in (*params.phases, NO_OPERATION)
         )
         doubts = [part for doubt in run.doubts for part in _still_open(doubt, own)]
-        labelled.append(replace(run, entry=entry, timeline=own.over(guesses), doubts=doubts))
+        labelled.append(replace(run, entry=entry, timeline=own.over(predicted), doubts=doubts))
     return labelled
 
 

@@ -28,7 +28,7 @@ class Exported:
     copy: Path
     elan: Path
     webvtt: Path
-    guesses: bool  # Whether a model's labels are filled in
+    prelabelled: bool  # Whether a model's labels are filled in
     blurred: float | None  # Seconds. None if outside views were not looked for.
 
 
@@ -67,11 +67,11 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         xml = elan.document(given, copy, params.phases)
         eaf = folder.write_for_editing(copy.with_suffix(".eaf"), xml)
         tasks.append(label_studio.task(given, copy))
-        guesses = given.stamp.source == "reviewed"
+        prelabelled = given.stamp.source == "reviewed"
         hidden = with_margin(outside, params.video.fps)
         seconds = sum(min(end, given.stamp.end) - start for start, end in hidden)
         blurred = None if found_now is None and not outside else seconds
-        result.videos.append(Exported(name, copy, eaf, webvtt, guesses, blurred))
+        result.videos.append(Exported(name, copy, eaf, webvtt, prelabelled, blurred))
     if tasks:
         folder.write_tasks(tasks)
         write_text(folder.CONFIG, label_studio.config(params.phases))

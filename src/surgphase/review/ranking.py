@@ -43,9 +43,9 @@ def _suggest(video: Labelled) -> Suggestion | None:
     name, operation = video.entry.name, video.entry.operation
     # Scores leave reviewed labels out, so in a test video they are as good as none.
     lacking = ("teacher", "reviewed") if operation.split == "test" else ("teacher",)
-    guessed = [each for each in video.timeline.stated if each.source in lacking]
-    seconds = sum(each.end - each.start for each in guessed)
-    if not guessed or (operation.timeline and seconds < NEGLIGIBLE):
+    predicted = [each for each in video.timeline.stated if each.source in lacking]
+    seconds = sum(each.end - each.start for each in predicted)
+    if not predicted or (operation.timeline and seconds < NEGLIGIBLE):
         return None
     if video.unfamiliar and not operation.timeline:
         reason = (
@@ -59,7 +59,7 @@ def _suggest(video: Labelled) -> Suggestion | None:
     if not video.timeline.segments and not operation.timeline:
         reason = "Look at it: the teacher found no operation in it. If there is one, annotate it."
         return Suggestion(name, reason, [], "look")
-    wrong = sum((each.end - each.start) * (1 - each.confidence) for each in guessed)
+    wrong = sum((each.end - each.start) * (1 - each.confidence) for each in predicted)
     reason = (
         f"About {clock(round(wrong))} of the {clock(round(seconds))} that the teacher labelled "
         f"is likely to be wrong ({wrong / seconds:.0%})."

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from surgphase.pipeline.margins import likely_stretches
+from surgphase.pipeline.pseudo_labels import likely_stretches
 
 PHASES = ["a", "b", "c"]
 
