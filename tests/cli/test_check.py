@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from surgphase.admin.scaffold import upgrade_workspace
 from surgphase.admin.synthetic import write_archive
 from surgphase.cli.main import app
 from surgphase.core import workspace
@@ -126,6 +127,27 @@ def test_weights_that_cannot_be_fetched_are_a_problem(settings, cause):
     Path("params.yaml").write_text(f"phases: [Open, Work, Close]\npretrain: {settings}")
     status, text = check()
     assert status == 1 and cause in text
+
+
+def test_another_releases_pipeline_is_a_problem_until_it_is_upgraded():
+    upgrade_workspace(Path())
+    Path("stages/scan.py").write_text("# The user's own")
+    assert check()[0] == 0
+    installed = json.loads(workspace.INSTALLED.read_text())
+    workspace.INSTALLED.write_text(json.dumps(installed | {"stages/teacher.py": "older"}))
+    status, text = check()
+    assert status == 1 and "another release's pipeline. Run `surgphase init --upgrade .`" in text
+    upgrade_workspace(Path())
+    assert check()[0] == 0
+
+
+def test_a_device_that_cannot_be_had_is_a_problem(monkeypatch):
+    from surgphase.models import runtime
+
+    monkeypatch.setattr(runtime, "device", runtime.device.__wrapped__)
+    monkeypatch.setenv("SURGPHASE_DEVICE", "gpu")
+    status, text = check()
+    assert status == 1 and "auto, cpu or cuda" in text
 
 
 def test_a_backbone_is_tried_again_only_when_it_changes(monkeypatch):

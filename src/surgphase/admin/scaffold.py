@@ -23,8 +23,6 @@ from surgphase.inference.bundle import INDEX, SEEN_AS, Bundle
 
 PIPELINE = ("dvc.yaml", "stages/*.py", "flows/*.py", "flows/*.sh")
 IGNORE_FILES = (".gitignore", ".dvcignore")
-# The hash of each pipeline file as it was installed, which tells an old file from an edited one.
-RECORD = ".surgphase.json"
 # What the published recipe did in version 0.1, before there were settings for it.
 _PUBLISHED = {
     "pretrain": {"fine_tune": True, "reuse": 1, "patches": 1.0},
@@ -136,7 +134,7 @@ def _configure_dvc(folder: Path) -> None:
 
 def _install_pipeline(root: Path) -> list[Path]:
     files = _pipeline_files()
-    installed = _read_record(root / RECORD)
+    installed = _read_record(root / workspace.INSTALLED)
     set_aside = []
     for name in sorted(files.keys() | (installed.keys() & _pipeline_names(root))):
         path = root / name
@@ -148,7 +146,7 @@ def _install_pipeline(root: Path) -> list[Path]:
         if name in files:
             _update(path, files[name])
     record = {name: digest([text]) for name, text in files.items()}
-    _update(root / RECORD, json.dumps(record, indent=2, sort_keys=True) + "\n")
+    _update(root / workspace.INSTALLED, json.dumps(record, indent=2, sort_keys=True) + "\n")
     return set_aside
 
 

@@ -1,6 +1,7 @@
 """The preflight report: the inventory, told to a person before hours are spent on it."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -23,6 +24,8 @@ from surgphase.archive.tuning import STRIDE, TUNING_SET, choose_stride, next_tun
 from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
 from surgphase.core.hashing import code_hash, digest
+from surgphase.core.manifest import Manifest
+from surgphase.core.processes import DEVICE_VARIABLE
 from surgphase.core.timeline import Segment, Timeline, clock
 from surgphase.errors import Problem, UserError
 from surgphase.inference.bundle import base_bundle
@@ -136,6 +139,16 @@ def _unusable_settings(params: Params) -> Iterator[Problem]:
             f"it lacks {', '.join(missing)}, which DVC must find there. "
             "Run `surgphase init --upgrade .` to add the defaults.",
         )
+    elif _installed_by_another_release():
+        text = "it is another release's pipeline. Run `surgphase init --upgrade .` to refresh it."
+        yield Problem("dvc.yaml", text)
+    if os.environ.get(DEVICE_VARIABLE) not in (None, "", "auto", "cpu"):
+        from surgphase.models.runtime import device
+
+        try:
+            device()
+        except UserError as error:
+            yield Problem(file, str(error))
     try:
         if base_bundle(params):
             return
@@ -163,6 +176,19 @@ def _unusable_settings(params: Params) -> Iterator[Problem]:
             Memo(digest([chosen, code, version("timm")]), [subject]).answer(try_backbone)
         except UserError as error:
             yield Problem(file, str(error))
+
+
+def _installed_by_another_release() -> bool:
+    """Its scripts may import what the library no longer has. The user's edits do not count."""
+    try:
+        installed = Manifest(workspace.INSTALLED, dict[str, str]).read()
+    except (FileNotFoundError, ValidationError):
+        return False
+    ours = {name: workspace.TEMPLATE / name for name in installed}
+    return any(
+        not path.is_file() or digest([path.read_text(encoding="utf-8")]) != installed[name]
+        for name, path in ours.items()
+    )
 
 
 def _missing_settings() -> list[str]:

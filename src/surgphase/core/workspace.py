@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 PARAMS = Path("params.yaml")
+# The hash of each pipeline file as it was installed, which tells an old file from an edited one.
+INSTALLED = Path(".surgphase.json")
 
 VIDEOS = Path("data/videos")
 ANNOTATIONS = Path("data/labels")

@@ -306,9 +306,10 @@ def _check_one_clock(truth: _Side, prediction: _Side, accuracy: float, *, settle
         fix = f"give `--frame-rate {reading.rate:.5g}`"
     else:
         fix = reading.fix
+    other = prediction if side is truth else truth
     raise UserError(
         f"{side.draft.path}: it reaches {clock(side.end)}, but "
-        f"{(other := prediction if side is truth else truth).draft.path} reaches {clock(other.end)}. "
+        f"{other.draft.path} reaches {clock(other.end)}. "
         f"It would fit {reading.meaning}: {fix}. If one does stop early, mark the rest with a row "
         "whose phase is empty."
     )
