@@ -213,3 +213,12 @@ def test_phases_in_the_padding_are_wrong_or_if_it_is_unlabelled_noted(tmp_path):
     assert (scores["accuracy"], scores["false_phase"]) == (25, 50)
     result = run(save(tmp_path / "t", {"a.csv": plain(operation)}), guess)
     assert "0:30 of predicted phases are not scored" in result.stderr
+
+
+@pytest.mark.parametrize("factor", [0.2, 0.5, 7, 10, 100, 10**6])
+def test_times_in_an_unknown_unit_are_not_scored(tmp_path, factor):
+    rows = [(0, 100, "Open"), (100, 700, "Cut"), (700, 1000, "Close")]
+    scaled = [(round(a * factor), round(b * factor), phase) for a, b, phase in rows]
+    with pytest.raises(UserError, match=r"p/a\.csv: its times agree") as raised:
+        accuracy(tmp_path, {"a.csv": plain(rows)}, {"a.csv": plain(scaled)})
+    assert f"divided by {factor:.5g}." in str(raised.value)

@@ -296,6 +296,7 @@ def _check_one_clock(truth: _Side, prediction: _Side, accuracy: float, *, settle
                     counts = side.draft.unit == "frames" or side.draft.maybe_frames
                     likely = counts == ("frames" in reading.meaning), counts
                     doubts.append(((round(gain, 1), likely), side, reading))
+    _check_one_unit(truth, prediction, accuracy, max((gain for (gain, _), *_ in doubts), default=0))
     if not doubts:
         return
     _, side, reading = max(doubts, key=lambda doubt: doubt[0])
@@ -313,6 +314,24 @@ def _check_one_clock(truth: _Side, prediction: _Side, accuracy: float, *, settle
         f"It would fit {reading.meaning}: {fix}. If one does stop early, mark the rest with a row "
         "whose phase is empty."
     )
+
+
+def _check_one_unit(truth: _Side, prediction: _Side, accuracy: float, explained: float) -> None:
+    """Plain numbers may count anything, such as samples. `explained` is a known unit's gain."""
+    units = truth.draft.unit, prediction.draft.unit
+    if "frames" in units or any(mark.source for mark in prediction.draft.marks):
+        return
+    ratio, gain = prediction.end / truth.end, 0.0
+    with suppress(UserError):
+        true, stretched = _assembled(truth, prediction._replace(rate=ratio))
+        if sum(each.end - each.start for each in true.stated) > truth.end / 2:  # No mere snippets
+            gain = _accuracy(true, stretched) - accuracy
+    if gain > GAIN and round(gain, 1) > explained:
+        raise UserError(
+            f"{prediction.draft.path}: its times agree with those of {truth.draft.path} only if "
+            f"they are divided by {ratio:.5g}. Write both in seconds. If one does stop early, mark "
+            "the rest with a row whose phase is empty."
+        )
 
 
 def _other_readings(side: _Side, other: _Side, *, settled: bool) -> Iterator[tuple[Reading, float]]:
