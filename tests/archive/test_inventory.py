@@ -1,6 +1,7 @@
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -312,3 +313,16 @@ def test_content_ids_follow_the_bytes_alone(archive, monkeypatch):
     same.write_bytes(same.read_bytes()[:-1] + b"?")
     os.utime(same, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert [name for name, id_ in content_ids().items() if id_ != ids[name]] == ["same"]
+
+
+def test_annotations_on_a_share_that_is_not_mounted_stop_the_run(archive, monkeypatch):
+    (share := Path("data/labels/share")).mkdir()
+    mounts = [SimpleNamespace(mountpoint=str(share.resolve()))]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
+    archive({"a": 2, "b": 3}, labels={"a": "0,2,Open", "share/b": "0,3,Close"})
+    inventory_module.take_inventory(PARAMS)
+    (share / "b.csv").unlink()
+    assert [bool(video.timeline) for video in inspect_data(PARAMS).videos] == [True, False]
+    mounts.clear()
+    with pytest.raises(UserError, match="data/labels/share was a mounted share"):
+        inspect_data(PARAMS)

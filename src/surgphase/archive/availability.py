@@ -1,4 +1,4 @@
-"""Recordings that are not all there: on a share that is not mounted, or still being copied."""
+"""Inputs that are not all there: on a share that is not mounted, or still being copied."""
 
 import json
 import os
@@ -21,14 +21,14 @@ GROWING = "it is still being copied. It will be labelled once it has stopped cha
 
 
 def check_mounts(parts: Iterable[Path]) -> None:
-    """Refuse a folder that was a mount point when it held videos, and is neither now."""
+    """Refuse a folder that was a mount point when it held inputs, and is neither now."""
     if not (seen := _read()):
         return
     for folder in sorted(seen - _folders(parts) - _mounted(seen)):
         if folder.exists():
             raise UserError(
-                f"{folder} was a mounted share, and now holds no video. Mount it, or remove the "
-                "folder if its videos are gone for good. Earlier results stay."
+                f"{folder} was a mounted share, and now holds no video or annotation. Mount it, "
+                "or remove the folder if they are gone for good. Earlier results stay."
             )
 
 

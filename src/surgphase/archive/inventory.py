@@ -27,6 +27,7 @@ from surgphase.core.tables import garbled
 from surgphase.errors import Problem, UserError
 from surgphase.labels.collect import Annotations, collect_annotations
 from surgphase.labels.draft import AnnotationError
+from surgphase.labels.formats.registry import annotation_files
 from surgphase.video.decode.child import probe_in_child
 from surgphase.video.decode.reader import numbering
 from surgphase.video.discovery import find_recordings
@@ -50,7 +51,7 @@ def inspect_data(params: Params) -> Inventory:
     """Look through the workspace in the current folder. Only the cache is written."""
     found, problems = only_settled(*find_recordings(workspace.VIDEOS))
     refused = _refused(problems, found)
-    check_mounts(each.parts[0] for each in (*found, *refused))
+    check_mounts([*(each.parts[0] for each in (*found, *refused)), *_annotation_files()])
     entries, blocking = read_listing()
     operations = assemble([*found, *refused], entries)
 
@@ -99,6 +100,10 @@ def inspect_data(params: Params) -> Inventory:
         [*remarks, *annotations.remarks],
         splits,
     )
+
+
+def _annotation_files() -> list[Path]:
+    return annotation_files(workspace.ANNOTATIONS)
 
 
 def _cut_short(recordings: Sequence[Recording]) -> dict[str, Problem]:
@@ -311,5 +316,5 @@ def _enrol(found: Inventory, present: dict[str, Record]) -> dict[str, str]:
     if records != earlier:
         write_register(records)
     renew_ties(found.videos, found.blocking, found.problems)
-    note_mounts(part for record in present.values() for part in record.parts)
+    note_mounts([*(part for each in present.values() for part in each.parts), *_annotation_files()])
     return {record.names[-1]: video for video, record in present.items()}
