@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from types import UnionType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -13,7 +13,8 @@ T = TypeVar("T")
 
 class Manifest(Generic[T]):
     def __init__(self, path: Path, kind: type[T] | UnionType) -> None:
-        self.path, self._kind = path, kind
+        self.path = path
+        self._kind: Any = kind
 
     def read(self) -> T:
         return TypeAdapter[T](self._kind).validate_json(self.path.read_bytes())
