@@ -94,6 +94,7 @@ def purge(params: Params, *, dry_run: bool = False) -> list[str]:
         _purge_outputs(deleted)
         _purge_report(deleted)
         forget_pseudonyms(deleted.videos)
+        workspace.UPDATE_LOG.unlink(missing_ok=True)
         review.purge(deleted.videos)
         _purge_objects(Path(repo.cache.local.path), deleted)
         site = Path(repo.site_cache_dir).resolve()

@@ -42,6 +42,7 @@ STUDY_JOBS = WORK / "study"
 RESULTS = WORK / "results"
 INTERIM_REPORT = WORK / "cases" / "report.html"
 LEDGERS = WORK / "ledgers"
+UPDATE_LOG = WORK / "update.log"  # Of a run that the editor started, unless it succeeded
 FEATURES = WORK / "features" / "videos"
 MINISET_FEATURES = WORK / "features" / "miniset"
 POOL_FEATURES = WORK / "features" / "pool"

@@ -13,13 +13,12 @@ from typing import Literal
 
 import psutil
 
-from surgphase.core import workspace
 from surgphase.core.progress import VARIABLE, parse_progress
+from surgphase.core.workspace import UPDATE_LOG
 from surgphase.editor.catalogue import last_estimate, last_run, stages_in
 from surgphase.pipeline.estimate import changed_seconds
 from surgphase.pipeline.manifests import Estimate, Labelled
 
-LOG = workspace.WORK / "update.log"
 NAMED = 5  # Of the videos that changed most
 
 _STAGE = re.compile(r"^(?:Running stage|Stage) '(.+?)'", re.MULTILINE)
@@ -64,10 +63,10 @@ class Updater:
             self._stages = len(stages_in("dvc.yaml")) or 1
             # The stages call `python`, which must be this one even if it is not activated.
             path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-            settings = {"PATH": path, VARIABLE: str(LOG.resolve()), "PYTHONUNBUFFERED": "1"}
-            LOG.parent.mkdir(exist_ok=True)
-            LOG.write_bytes(b"")
-            with LOG.open("ab") as log:
+            settings = {"PATH": path, VARIABLE: str(UPDATE_LOG.resolve()), "PYTHONUNBUFFERED": "1"}
+            UPDATE_LOG.parent.mkdir(exist_ok=True)
+            UPDATE_LOG.write_bytes(b"")
+            with UPDATE_LOG.open("ab") as log:
                 self._dvc = subprocess.Popen(
                     [sys.executable, "-m", "dvc", "--wait-for-lock", "repro"],
                     stdin=subprocess.DEVNULL,
@@ -105,7 +104,7 @@ class Updater:
             self._status = Status("failed", detail=log[error.start() if error else 0 :][-3000:])
         else:
             outcome = compare(labelled, last_run(), estimate, last_estimate())
-            LOG.unlink(missing_ok=True)  # It may name videos, and a purge does not look there.
+            UPDATE_LOG.unlink(missing_ok=True)
             self._status = Status("done", 1, outcome=outcome)
 
 
@@ -124,5 +123,5 @@ def compare(
 
 def _read_log() -> str:
     with suppress(OSError):
-        return LOG.read_text(encoding="utf-8", errors="replace")
+        return UPDATE_LOG.read_text(encoding="utf-8", errors="replace")
     return ""
