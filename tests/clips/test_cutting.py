@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from surgphase.admin.purge import purge
 from surgphase.cli.main import app
+from surgphase.clips.cutting import file_words
 from surgphase.clips.pseudonyms import PSEUDONYMS
 from surgphase.config.params import read_params
 from surgphase.core.tables import read_rows
@@ -59,8 +60,9 @@ def test_an_operation_and_a_phase_under_a_pseudonym_that_purge_forgets():
     assert (before[1], own, after[1]) == (1, chapters(whole)[2], 1)
 
     Path("data/videos/synthetic03.mp4").unlink()
+    Path("work/update.log").write_text("error: synthetic03 cannot be read.")
     purge(read_params())
-    assert key() == {}
+    assert key() == {} and not Path("work/update.log").exists()
     assert not any(name in path.read_text() for path in Path("work/ledgers").glob("*.json"))
 
 
@@ -78,6 +80,13 @@ def test_each_operation_has_a_clip_with_the_margins_of_its_labels():
     )
     assert first[:2] == ("1", "32") and int(first[2]) >= 7
     assert (second[:2], second[3]) == (("2", "11"), ", doubtful")
+
+
+def test_no_two_phases_share_a_file():
+    assert file_words(["a/b", "剥離"]) == {"a/b": "a-b", "剥離": "剥離"}
+    assert file_words(["Cut", "✂"]) == {"Cut": "phase1-Cut", "✂": "phase2"}
+    sides = [f"Dissection of the lymph nodes along the iliac vessels, {s}" for s in "LR"]
+    assert len(set(file_words(sides).values())) == 2
 
 
 def test_what_cannot_be_cut_safely_is_named():

@@ -117,16 +117,21 @@ def _clips(
     (pseudonym,) = pseudonyms({labelled.entry.operation.id: video.name}).values()
     idle = video.timeline.idle if video.timeline else ()
     known = [*labelled.outside, *(Stretch(each.start, each.end) for each in idle)]
+    ending = file_words(params.phases)[phase] if phase else ""
     for number, case in enumerate(labelled.cases, 1):
         if wanted := stretches(labelled, case, phase):
-            words = [pseudonym, str(number) if labelled.cases[1:] else "", _file_word(phase or "")]
+            words = [pseudonym, str(number) if labelled.cases[1:] else "", ending]
             path = out / f"{'-'.join(filter(None, words))}.mp4"
             hidden = footage.outside_views(wanted, known, detect)
             yield Clip(video.name, case, path, *footage.write(path, wanted, hidden, timeline))
 
 
-def _file_word(phase: str) -> str:
-    return re.sub(r"\W+", "-", phase).strip("-")[:50]
+def file_words(phases: Sequence[str]) -> dict[str, str]:
+    """Each phase as a part of a file's name. They are numbered if a clip could replace another."""
+    words = [re.sub(r"\W+", "-", phase).strip("-")[:50] for phase in phases]
+    if len({word.casefold() for word in words if word}) < len(words):
+        words = [f"phase{number}-{word}".rstrip("-") for number, word in enumerate(words, 1)]
+    return dict(zip(phases, words, strict=True))
 
 
 def _phase(written: str, phases: Sequence[str]) -> str:
