@@ -49,7 +49,17 @@ function attempt(marks, guided) {
   };
 }
 
+/** The model must hear of a moment, also where its samples fall between milliseconds. */
+function unheard(fps, time) {
+  const view = { pieces: edits.piecesOf([], GUESSES, 60), sample: 1 / fps, guided: true };
+  const strokes = edits.moment(view, time, "C");
+  return !at(strokes, time) || !at(strokes, Math.ceil(strokes[0].start * fps - 1e-9) / fps);
+}
+
 export function faults() {
+  for (const fps of [0.3, 1, 3, 5, 7.5, 30]) {
+    for (let ms = 0; ms < 7000; ms++) if (unheard(fps, ms / 1000)) return [{ fps, ms }];
+  }
   for (let trial = 0; trial < 400; trial++) {
     let marks = [];
     for (let step = 0; step < 8; step++) {

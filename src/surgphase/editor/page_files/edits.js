@@ -149,8 +149,10 @@ export function moment(view, time, phase) {
   if (here.person && here.phase === phase) return [];
   if (here.person && here.end - here.start < 1.5 * view.sample) return [{ ...here, phase }];
   if (here.person || !view.guided) return startsHere(view, time, phase);
-  const start = Math.floor(time / view.sample + 1e-6) * view.sample;
-  return pin(view, start, start + view.sample, phase);
+  // Rounding a sample's time up to the millisecond would leave the sample out.
+  const edge = (/** @type {number} */ k) => Math.floor(1000 * k * view.sample + 1e-6) / 1000;
+  const index = Math.floor((time + 0.001) / view.sample - 1e-6);
+  return pin(view, edge(index), edge(index + 1), phase);
 }
 
 /** "`phase` starts here." @param {View} view @param {number} time @param {string} phase @returns {Span[]} */
