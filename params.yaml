@@ -72,7 +72,7 @@ pretrain:
   label_smoothing: 0.1  # The share of each label that is spread over all phases.
   balance: 0.5  # 0 draws every sample of a video equally often, 1 every phase.
   augmentation: strong  # strong (crops, flips, turns, colours) or paper (turns, shifts).
-  edition: 1  # Raise it to fine-tune again on the annotations as they are now.
+  edition: 1  # Raise it to redo the stride, the 8-bit check and any fine-tuning on today's data.
 
 embed:
   coarse_to_fine: true  # Sample unannotated videos at video.fps only near changes; false everywhere.
@@ -96,7 +96,7 @@ self_train:
 student:
   model: cnn-lstm  # cnn-lstm runs live; cnn-bilstm-crf (self-learning) needs the whole video.
   videos: 20  # The unannotated videos that it and ARST learn from, in every sample; null for all.
-  retrain_cnn: false  # Fine-tune a second CNN on manual and pseudo-labels, as `pretrain` says.
+  retrain_cnn: false  # Fine-tune its own CNN on manual and pseudo-labels, as `pretrain` says.
   priors: true  # Build on a linear classifier and a forward filter; false starts at random.
   restraint: 1.0  # With priors, how hard it is held to the forward filter; divided by the videos.
   hidden: 64  # The LSTM's state size.

@@ -1,4 +1,4 @@
-"""Fine-tune the CNN on the tuning set."""
+"""Load the CNN, check its 8-bit arithmetic, and with `fine_tune` teach it the tuning set."""
 
 from surgphase.config.params import read_params
 from surgphase.core import workspace

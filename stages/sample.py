@@ -1,6 +1,7 @@
 """Choose the mini-set: the annotated videos that the teacher learns from.
 
-The CNN learns from the tuning set, a copy of its manual labels, which small changes leave as it is.
+The stride and any fine-tuning follow the tuning set, a copy of its manual labels that small changes
+leave as it is.
 """
 
 from surgphase.archive.minisets import teachers_videos

@@ -61,6 +61,22 @@ def test_a_new_one_is_what_a_run_from_nothing_takes(miniset, settings, reason):
 
 
 @pytest.mark.parametrize(
+    ("common", "change", "another"),
+    [
+        ({}, {"pretrain": {"steps": 7, "edition": 2}, "seed": 1}, False),
+        ({}, {"pretrain": {"fine_tune": True}}, True),
+        ({}, {"pretrain": {"backbone": "resnet50"}}, True),
+        ({}, {"start_from": "data/model"}, True),
+        ({"start_from": "data/model"}, {"pretrain": {"fine_tune": True}, "seed": 1}, False),
+        ({"pretrain": {"fine_tune": True}}, {"seed": 1}, True),
+    ],
+)
+def test_its_settings_are_those_that_give_another_cnn(common, change, another):
+    old, new = (next_tuning_set(FOUR, make_params(**s))[0] for s in (common, common | change))
+    assert (old.settings != new.settings) == another
+
+
+@pytest.mark.parametrize(
     ("shortest", "settings", "stride"),
     [
         (400, {}, 10),

@@ -263,6 +263,8 @@ def _cost(
     lines = ["Keeps the CNN, and learns any changed labels from cached features."]
     if reason:
         lines = [f"{'Fine-tunes' if learns else 'Sets up'} the CNN, since {reason}."]
+    if params.student.retrain_cnn:
+        lines.append("If any label changes, fine-tunes the student's CNN and embeds its videos.")
     if dense:
         lines.append(f"Embeds every sample of {amount(dense)}.")
     if coarse:

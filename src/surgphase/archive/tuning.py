@@ -1,8 +1,7 @@
-"""The tuning set: the annotations that the CNN is fine-tuned on, and when they are taken anew.
+"""The tuning set: the annotations that choose the stride and, if it is fine-tuned, teach the CNN.
 
-A new CNN means embedding the whole archive again. So it learns from a copy of the manual labels,
-which stands until they differ from it in earnest. The stride of coarse passes comes from it,
-whether or not the CNN is fine-tuned.
+Another stride or CNN means embedding the archive again. So both come from a copy of the manual
+labels, which stands until they differ from it in earnest.
 """
 
 import statistics
@@ -28,12 +27,16 @@ SAMPLES_A_PHASE = 3  # A coarse pass gives the shortest phase about this many.
 LONGEST_STRIDE = 10.0  # Seconds. Beyond it, fine passes cost more than the coarse one saves.
 FEWEST_SKIPPED = 4  # Samples a stride. With fewer, two passes are no quicker than one.
 
+# The keys of `pretrain` that change the features of a CNN which is not fine-tuned.
+_NETWORK = {"backbone", "weights", "prefix", "arguments", "mean", "std", "int8", "frozen"}
+
 
 @dataclass(frozen=True)
 class TuningSet:
     train: list[Operation]  # With their manual labels only
     val: list[Operation]
     settings: str  # A hash of those that would have the CNN made again anyway
+    edition: int = 1
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,11 @@ def next_tuning_set(miniset: Sequence[Operation], params: Params) -> tuple[Tunin
     """For these training and validation videos. With it, why it is a new one, if it is."""
     miniset = [] if params.start_from else miniset  # Another's CNN is kept as it is.
     manual = [replace(each, timeline=_manual(each)) for each in miniset if _seconds(each)]
-    video = params.video.model_dump_json(exclude={"stall_seconds", "folder_frame_rate"})
-    chosen = params.sample.size, params.sample.repeat, params.seed, params.phases
     new = TuningSet(
         [each for each in manual if each.split == "train"],
         [each for each in manual if each.split == "val"],
-        digest(
-            [
-                repr(chosen) if params.pretrain.fine_tune else "",
-                video,
-                params.pretrain.model_dump_json(),
-            ]
-        ),
+        _settings(params),
+        params.pretrain.edition,
     )
     with suppress(FileNotFoundError, ValidationError):
         reason = _outdated(old := TUNING_SET.read(), new, miniset)
@@ -68,8 +64,18 @@ def next_tuning_set(miniset: Sequence[Operation], params: Params) -> tuple[Tunin
     return new, "this is the first run"
 
 
+def _settings(params: Params) -> str:
+    video = params.video.model_dump_json(exclude={"stall_seconds", "folder_frame_rate"})
+    if params.start_from:
+        return digest([video, "another's", str(params.pretrain.int8)])
+    if not params.pretrain.fine_tune:
+        return digest([video, params.pretrain.model_dump_json(include=_NETWORK)])
+    chosen = params.sample.size, params.sample.repeat, params.seed, params.phases
+    return digest([repr(chosen), video, params.pretrain.model_dump_json()])
+
+
 def _outdated(old: TuningSet, new: TuningSet, miniset: Sequence[Operation]) -> str:
-    if old.settings != new.settings:
+    if (old.settings, old.edition) != (new.settings, new.edition):
         return "its settings have changed"
     present = {(each.id, each.split): each for each in miniset if _seconds(each)}
     for each in old.train + old.val:
