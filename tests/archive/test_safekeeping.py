@@ -134,3 +134,14 @@ def test_the_snapshot_follows_what_people_wrote_and_holds_no_media():
     take_snapshot()
     del written["data/labels/gone.csv"]
     assert contents(SNAPSHOT) == {name: Path(name).read_bytes() for name in written}
+
+
+def test_a_snapshot_of_nothing_says_so_until_there_is_an_annotation():
+    for folder in (ANNOTATION.parent, TIES):
+        shutil.rmtree(folder, ignore_errors=True)
+    ANNOTATION.parent.mkdir()
+    take_snapshot()
+    assert [path.name for path in SNAPSHOT.iterdir()] == ["none.txt"]
+    ANNOTATION.write_text(ROWS)
+    take_snapshot()
+    assert [path for path in SNAPSHOT.rglob("*") if path.is_file()] == [SNAPSHOT / ANNOTATION]

@@ -145,6 +145,8 @@ def take_snapshot() -> None:
             if not (copy.exists() and filecmp.cmp(file, copy, shallow=False)):
                 with atomic(copy) as partial:
                     shutil.copyfile(file, partial)
+    if not copies:  # DVC warns of an empty folder.
+        write_text(SNAPSHOT / "none.txt", "There are no annotations.\n")
 
 
 def is_snapshot(files: Iterable[str]) -> bool:
