@@ -31,6 +31,8 @@ stages:
     outs:
       - work/frames: {cache: false, persist: true}
 
+  # It checks 8-bit arithmetic on the videos at hand, which are left out of `deps` on purpose:
+  # a new video must not overturn the verdict, and so have the archive embedded again.
   pretrain:
     cmd: sh flows/python.sh -m flows.stage stages/pretrain.py
     deps: [work/code/pretrain, work/code/base, work/code/weights, work/frames/tuning.json]
