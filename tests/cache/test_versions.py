@@ -87,11 +87,11 @@ def test_the_features_are_those_of_their_version(name, monkeypatch):
 
 def test_the_fine_pass_takes_the_samples_of_its_version():
     random = np.random.RandomState(0)
-    classifier = random.normal(size=(3, 8))
-    seen = classifier[np.repeat([0, 1, 2, 1], 10)] + random.normal(0, 0.7, (40, 8))
+    looks = random.normal(size=(3, 8))
+    seen = looks[np.repeat([0, 1, 2, 1], 10)] + random.normal(0, 0.7, (40, 8))
     seen[5] *= -1
     coarse = Sampled(np.arange(40) * 3.5, [torch.tensor(seen).float()])
-    numbers = fine_samples(coarse, torch.tensor(classifier).float(), 1)
+    numbers = fine_samples(coarse, 1)
     fine = Sampled(np.array(numbers, float), [torch.zeros(len(numbers), 8)])
     found = filled([coarse, fine], 140, 1)[0][:, 0].numpy()
     assert 0 < len(numbers) < 70

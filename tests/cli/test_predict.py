@@ -11,6 +11,7 @@ from workspaces import run
 
 from surgphase.cli.main import app
 from surgphase.errors import UserError
+from surgphase.models.outside import OutsideDetector
 
 # Runs the command, then prints which of the heavy libraries it imported.
 IMPORTS = """
@@ -44,6 +45,12 @@ def predict(model_folder, tmp_path, monkeypatch):
     return invoke
 
 
+@pytest.fixture
+def all_inside(monkeypatch):
+    """The patterns that these tests film would otherwise be no operation, and get no rows."""
+    monkeypatch.setattr(OutsideDetector, "forward", lambda _, x: x.new_full((len(x),), -20))
+
+
 def ends(folder="out"):
     """Each CSV's last `end`, which tells the videos of these tests apart."""
     return {
@@ -69,6 +76,7 @@ def test_a_delay_is_stated(predict):
     assert f"up to {CCI} s ahead" in predict(seconds_long("a.mp4", 1), "--using", "arst").stderr
 
 
+@pytest.mark.usefixtures("all_inside")
 def test_videos_with_one_stem_keep_their_folders(predict):
     names = ["x/one/a.mp4", "x/two/A.mp4", "x/a.mp4", "x/two/b.1.mp4", "[bold].mp4"]
     videos = [seconds_long(name, seconds) for seconds, name in enumerate(names, 1)]
@@ -91,6 +99,7 @@ def test_an_annotation_is_never_replaced(predict):
     assert Path("a.csv").read_text() == "start,end,phase\n0,1,Preparation\n"
 
 
+@pytest.mark.usefixtures("all_inside")
 def test_a_different_earlier_prediction_is_kept(predict):
     texts = []
     for seconds in (1, 2, 3):
@@ -103,6 +112,7 @@ def test_a_different_earlier_prediction_is_kept(predict):
     assert CliRunner().invoke(app, ["score", "out", "out"]).exit_code == 0
 
 
+@pytest.mark.usefixtures("all_inside")
 def test_bad_videos_do_not_stop_the_others(predict):
     whole = seconds_long("good.mkv", 30).read_bytes()
     Path("short.mkv").write_bytes(whole[: len(whole) // 2])
@@ -114,6 +124,7 @@ def test_bad_videos_do_not_stop_the_others(predict):
     assert ends() == {"good.csv": 30}
 
 
+@pytest.mark.usefixtures("all_inside")
 def test_folders_of_frames(predict, model_folder):
     Path("case.a").mkdir()
     for number in range(8):

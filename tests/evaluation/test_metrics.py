@@ -132,10 +132,9 @@ def test_a_recording_without_an_operation_counts_only_for_false_phase():
 
 
 @pytest.mark.parametrize(("guess", "accuracy"), [([-1], 0), ([0, -1, 0, -1, 1], 50)])
-def test_predictions_may_be_empty_or_have_gaps(tmp_path, guess, accuracy):
+def test_predictions_may_be_empty_or_have_gaps(guess, accuracy):
     result = evaluate({"x": timeline([IDLE, IDLE, 0, 0, 1])}, {"x": timeline(guess)}, PHASES)
     assert np.isfinite(list(result.summary.values())).all()
     assert result.summary["accuracy"] == accuracy
     assert result.scored().coverage[-1] == pytest.approx((100, accuracy))
-    draw_plots(tmp_path, {"teacher": result}, PHASES, {})
-    assert (tmp_path / "confusion-teacher.png").exists()
+    assert "confusion-teacher.png" in draw_plots({"teacher": result}, PHASES, {})

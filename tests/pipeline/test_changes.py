@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from sabotage import add_video, contents, versions
-from workspaces import repro, run
+from workspaces import change_settings, repro, run
 
 from surgphase.admin.purge import purge
 from surgphase.archive.operations import FOUND
@@ -53,14 +53,16 @@ def test_changes_cost_only_their_own_work_and_end_as_a_run_from_nothing(workspac
     (videos / "ward").mkdir()
     (videos / "synthetic04.mp4").rename(videos / "ward/patient-x.mp4")
     shutil.copy(videos / "synthetic03.mp4", videos / "copy.mp4")
+    change_settings(root, self_train={"hold": True})
     assert repro(root, "pseudo_label") == ["frames", "embed", "pseudo_label"]
+    change_settings(root, self_train={"hold": False})
     labels["ward/patient-x.csv"] = labels.pop("synthetic04.csv")
     after = contents(root / "outputs/labels")
     assert after.pop("new.csv") and after == labels
     written = dict(versions(root / "work/cache/videos").items() - before.items())
     assert [path.parent.name for path in written] == [ids(root)["new"]] * 4  # With two tops
     relinked = dict(versions(root / "work/features").items() - features.items())
-    assert {path.stem for path in relinked} == {"new", ids(root)["new"], "patient-x"}
+    assert {path.stem for path in relinked} == {"new", "patient-x"}
     assert 'copy.mp4,"it is an exact copy' in (root / "outputs/problems.csv").read_text()
     assert "copy" not in ids(root)
 

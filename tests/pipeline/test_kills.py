@@ -43,7 +43,9 @@ def test_a_run_killed_in_every_stage_redoes_nothing_and_ends_the_same(finished, 
         assert said in killed_repro(root, kill_at, count)
         assert list(root.rglob(".*.partial"))
         assert cached.items() <= (cached := versions(root / "work/cache/videos")).items()
-        assert contents(root / "outputs").items() <= expected.items()
+        present = contents(root / "outputs")
+        assert present.pop("report.html")  # `cases` writes it too, without the student's part.
+        assert present.items() <= expected.items()
         assert contents(root / "outputs/model") == contents(finished / "outputs/model")
         assert (root / "outputs/labels/synthetic01.csv").exists()
     repro(root)

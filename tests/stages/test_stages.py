@@ -79,7 +79,7 @@ def test_test_labels_reach_no_model_and_a_run_repeats_exactly(finished, workspac
     # A weight file is named after its hash. The model's card may quote the test videos.
     assert weights(workspace_copy) == weights(finished)
     metrics = json.loads((workspace_copy / "outputs/metrics.json").read_text())
-    assert sorted(metrics) == ["cross_validation", "note"]
+    assert sorted(metrics) == ["cross_validation", "estimate", "note"]
     problems = pd.read_csv(workspace_copy / "outputs/problems.csv")
     assert problems["file"].tolist() == ["data/videos/broken.mp4"]
 

@@ -7,7 +7,6 @@ import threading
 import time
 from contextlib import ExitStack, closing, suppress
 from itertools import count, pairwise
-from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -241,7 +240,10 @@ def test_pictures_without_timestamps_are_timed_by_their_arrival(serve, monkeypat
             connection.sendall(head.encode() + jpeg.getvalue() + b"\r\n")
 
     # The clock is read once a picture, so eight arrive a second. FFmpeg would assume 25.
-    monkeypatch.setattr(stream, "time", SimpleNamespace(monotonic=count(100, 1 / 8).__next__))
+    def track(*arguments, arrival, original=stream.Track, **options):
+        return original(*arguments, arrival=arrival and count(100, 1 / 8).__next__, **options)
+
+    monkeypatch.setattr(stream, "Track", track)
     samples = []
     with pytest.raises(UserError, match="gave up"):
         samples.extend(watch(f"http://{serve(camera)}/", settings(fps=2), print, -math.inf))

@@ -56,7 +56,7 @@ def test_a_layer_is_near_the_float_one(bias):
 @needs_integers
 def test_sums_do_not_saturate_without_vnni():
     check = (
-        "import torch; from surgphase.models.integer import IntegerLinear\n"
+        "import torch; from surgphase.models.backbone.kernels import IntegerLinear\n"
         "linear = torch.nn.Linear(384, 64, False); torch.nn.init.ones_(linear.weight)\n"
         "for rows in (1, 257):\n"
         "    y = IntegerLinear(linear)(torch.ones(rows, 384))\n"

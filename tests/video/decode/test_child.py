@@ -110,8 +110,8 @@ def test_the_child_skips_the_main_script_and_torch_and_ends_with_its_parent(tmp_
     script.write_text(
         "import os\n"
         "from pathlib import Path\n"
-        "from surgphase.params import make_params\n"
-        "from surgphase.video.child import sample_in_child\n"
+        "from surgphase.config.params import make_params\n"
+        "from surgphase.video.decode.child import sample_in_child\n"
         "from surgphase.video.recording import Recording\n"
         "os.environ['PYTHONPROFILEIMPORTTIME'] = '1'\n"
         "samples = sample_in_child(Recording('a', (Path('a.mp4'),)), make_params().video)\n"
