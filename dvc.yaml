@@ -69,7 +69,8 @@ stages:
       - work/features/pool
       - work/teacher
     params: [phases, self_train.rounds]
-    outs: [work/self_train]
+    outs:
+      - work/self_train: {cache: false}  # It holds something of each video, which purge must reach.
 
   pseudo_label:
     cmd: sh flows/python.sh -m flows.stage stages/pseudo_label.py

@@ -23,7 +23,7 @@ class Filtering(NamedTuple):
     inertia: float = 0.4  # What the training videos' mean weighs in a running mean, in phases
     haste: float = 1.0  # How much sooner than on average it expects a change of phase
     cut: float = CUT  # The odds that a recording starts in mid-operation
-    hysteresis: float = 4.0  # Another phase is reported once it is this many times as likely.
+    hysteresis: float = 6.0  # Another phase is reported once it is this many times as likely.
     idle: float = 1.0  # 0 if every moment belongs to one operation
 
 
