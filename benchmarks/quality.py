@@ -85,7 +85,7 @@ def ingredients():
 
 
 def pool():
-    """With two annotated videos, by the pool's size. A scored video is never in its own pool."""
+    """With two annotated videos, by the pool's size."""
     for name, sizes in {"surgeons": (0, 2, 4, 8), "knots": (0, 2, 4, 8, 16, 28)}.items():
         for size in sizes:
             found = []
