@@ -9,6 +9,7 @@ from surgphase.core.progress import progress
 from surgphase.core.tables import csv_text
 from surgphase.core.timeline import Timeline, timeline_csv
 from surgphase.errors import plain_errors
+from surgphase.models.runtime import parallel_map
 from surgphase.pipeline.estimate import changed_seconds, with_estimate
 from surgphase.pipeline.manifests import (
     COMPLETED,
@@ -39,14 +40,18 @@ def main() -> None:
     teacher = Labeller(params)
     in_miniset = {each.id for each in MINISET.read().train}
 
-    datasets, labelled = [], []
-    for entry in progress(DECODED.read(), "Labelling videos"):
-        operation, features = entry.operation, features_in(workspace.FEATURES, entry.name)
-        labelled.append(video := teacher.label(entry, features))
+    entries, datasets = DECODED.read(), []
+    done = parallel_map(
+        lambda e: teacher.label(e, features_in(workspace.FEATURES, e.name)), entries
+    )
+    labelled = list(progress(done, "Labelling videos", len(entries)))
+    for video in labelled:
+        operation = video.entry.operation
         if operation.split != "train" or video.unfamiliar:
             continue
         timeline: Timeline | None = video.timeline
         if operation.timeline and operation.timeline.segments and operation.id not in in_miniset:
+            features = features_in(workspace.FEATURES, video.entry.name)
             timeline = teacher.unaided(operation, features).timeline
         if timeline and timeline.segments:
             datasets.append(replace(operation, timeline=timeline))
