@@ -17,6 +17,7 @@ RESTART = 3e-4  # The odds that another operation follows with no pause between 
 # The rest are in typical phase lengths.
 SATURATION = 1.4  # A segment this long counts its emissions by half.
 LONGEST = 64  # A longer phase is read as several segments.
+FLICKER = 0.02  # A change of phase must gain a nat a sample for this long.
 WITHDRAWAL = 0.1  # The mean time for which the camera leaves the body during an operation.
 
 # The states of the chain that tells whether an operation is going on.
@@ -79,7 +80,8 @@ class TransitionPrior(nn.Module):
         """The emissions hold this prior already, so the CRF begins by only discouraging flicker."""
         crf.start_transitions.zero_()
         crf.end_transitions.zero_()
-        crf.transitions.copy_((self.following + 0.1).log()).fill_diagonal_(0)
+        costs = FLICKER * self.typical - (self.following + 0.1).log()
+        crf.transitions.copy_(-costs).fill_diagonal_(0)
 
     def presence_emissions(self, outside: Tensor) -> Floats:
         """Log-likelihoods [T, 3] of the three states, from each picture's log-odds of outside."""
