@@ -84,7 +84,7 @@ def test_only_unannotated_training_videos_are_sampled_sparsely(here):
 
 def test_the_student_reads_every_sample_of_a_bounded_number_of_videos(here):
     examples, _ = student_examples(read_params())
-    assert sorted(each.manual for each in examples) == [False, True]
+    assert sorted(each.manual for each in examples) == [False, True, True]
     assert all(pictures_in(each.features()) > 0.9 * len(each.labels) for each in examples)
 
 

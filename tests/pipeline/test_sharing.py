@@ -127,6 +127,5 @@ def test_a_bundles_cnn_can_be_the_pretrained_weights(finished):
     path = finished / workspace.MODEL / bundle.files("teacher").cnn
     settings = make_params(pretrain={"backbone": BACKBONE, "weights": path}).pretrain
     theirs = bundle.cnn("teacher")
-    torch.testing.assert_close(
-        pretrained_cnn(settings, SIZE).pretrained, theirs.pretrained | theirs.tuned[0]
-    )
+    tuned = {name: t for name, t in theirs.tuned[0].items() if not name.startswith("outside.")}
+    torch.testing.assert_close(pretrained_cnn(settings, SIZE).pretrained, theirs.pretrained | tuned)

@@ -44,7 +44,7 @@ def test_unfamiliar_videos_teach_nothing_and_reviews_judge_nothing(workspace_cop
     names = {video.entry.operation.id: video.entry.name for video in LABELLED.read()}
     teachers = {"synthetic01", "synthetic02", "synthetic04"}
     assert {names[each.id] for each in MINISET.read().train} == teachers
-    assert {names[each.id] for each in COMPLETED.read()} == {*teachers, "vouched"}
+    assert {names[each.id] for each in COMPLETED.read()} == teachers
     assert (
         len(list(workspace_copy.glob("work/features/miniset/*"))) == 2
     )  # Tuned, and for the folds

@@ -48,6 +48,7 @@ GIVE_UP_SECONDS = 300.0
 
 _SILENCE_SECONDS = 10.0  # With no picture for this long, a source has stalled.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 2.0
+_CLOSING_SECONDS = 2.0  # A program that exits while a thread still decodes can crash.
 _FINITE_ATTEMPTS = 3
 _ONE_THREAD_PIXELS = 1920 * 1200  # More threads decode faster, but each holds a frame back.
 
@@ -233,7 +234,7 @@ def watch(
         _authorities(ca_file)
     mailbox = _Mailbox()
     reader = _Reader(source, settings, mailbox, give_up_after, ca_file)
-    threading.Thread(target=reader.run, daemon=True).start()
+    (thread := threading.Thread(target=reader.run, daemon=True)).start()
     try:
         while (letter := mailbox.take()) is not None:
             if isinstance(letter, Exception):
@@ -244,6 +245,7 @@ def watch(
                 yield letter
     finally:
         mailbox.close()
+        thread.join(_CLOSING_SECONDS)
 
 
 class _Mailbox:
