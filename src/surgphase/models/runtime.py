@@ -53,13 +53,27 @@ def device() -> torch.device:
 
 
 class LSTM(nn.LSTM):
-    """Leaves cuDNN out where it fails: on long videos, and for gradients in evaluation mode."""
+    """Leaves cuDNN out where it fails: on long videos, and for gradients in evaluation mode.
+
+    On a CPU, a narrow one keeps to one thread: waking another for each step takes 50 times as long.
+    """
 
     CUDNN_STEPS = 2**16 - 1
+    NARROW = 256  # Inputs
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:  # type: ignore[override]
         steps = input.shape[1 if self.batch_first and input.ndim == 3 else 0]
         fails = steps > self.CUDNN_STEPS or (torch.is_grad_enabled() and not self.training)
+        if (
+            input.is_cpu
+            and self.input_size < self.NARROW
+            and (usual := torch.get_num_threads()) > 1
+        ):
+            torch.set_num_threads(1)
+            try:
+                return super().forward(input, hx)
+            finally:
+                torch.set_num_threads(usual)
         if not (input.is_cuda and fails):
             return super().forward(input, hx)
         with torch.backends.cudnn.flags(enabled=False):
