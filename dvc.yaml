@@ -15,9 +15,10 @@ stages:
   sample:
     cmd: sh flows/python.sh -m flows.stage stages/sample.py
     deps: [work/code/sample, work/code/base, work/scan/annotated.json]
-    params: [phases, seed, video, sample, pretrain]
+    params: [phases, seed, video.fps, sample]
     outs:
       - work/sample: {cache: false, persist: true}
+      - work/rate.json: {persist: true}  # The number that `video.fps` stands for
 
   frames:
     cmd: sh flows/python.sh -m flows.stage stages/frames.py
@@ -27,7 +28,8 @@ stages:
       - work/scan/videos.json
       - work/scan/retries.json
       - work/sample
-    params: [video, embed]
+      - work/rate.json
+    params: [phases, seed, video, sample, pretrain]
     outs:
       - work/frames: {cache: false, persist: true}
 
@@ -36,7 +38,7 @@ stages:
   pretrain:
     cmd: sh flows/python.sh -m flows.stage stages/pretrain.py
     deps: [work/code/pretrain, work/code/base, work/code/weights, work/frames/tuning.json]
-    params: [phases, seed, pretrain]
+    params: [phases, seed, video.size, video.crop_border, pretrain]
     outs: [work/pretrain]
 
   embed:
@@ -45,7 +47,6 @@ stages:
       - work/code/embed
       - work/code/base
       - work/frames/miniset.json
-      - work/frames/stride.json
       - work/frames/videos.json
       - work/pretrain
     params: [self_train.videos, self_train.hold]
@@ -76,6 +77,7 @@ stages:
     cmd: sh flows/python.sh -m flows.stage stages/pseudo_label.py
     deps:
       - work/code/pseudo_label
+      - work/rate.json
       - work/frames/miniset.json
       - work/frames/videos.json
       - work/features/videos
@@ -131,8 +133,8 @@ stages:
     deps:
       - work/code/export
       - work/code/base
+      - work/rate.json
       - work/frames/miniset.json
-      - work/frames/stride.json
       - work/pretrain
       - work/self_train
       - work/pseudo_label
@@ -179,7 +181,7 @@ stages:
       - work/results/cases.csv
       - outputs/problems.csv
     params:
-      [phases, seed, video, labels, sample, pretrain, embed, teacher, self_train, student, arst]
+      [phases, seed, video, labels, sample, pretrain, teacher, self_train, student, arst]
     outs:
       - work/results/report.html: {persist: true}
 

@@ -27,7 +27,7 @@ cluster:
   wait_seconds: 1800  # A run stops when the cluster has had no worker for this long.
 
 video:
-  fps: 1.0  # Samples a second.
+  fps: auto  # Samples a second; auto takes 0.25, 0.5, 1 or 2, by the length of the annotated phases.
   size: 224  # Side of the square picture that the CNN sees, in pixels.
   crop_border: true  # Cut off black bars and the endoscope's dark border.
   folder_frame_rate: null  # Frames a second in folders of numbered pictures.
@@ -72,10 +72,7 @@ pretrain:
   label_smoothing: 0.1  # The share of each label that is spread over all phases.
   balance: 0.5  # 0 draws every sample of a video equally often, 1 every phase.
   augmentation: strong  # strong (crops, flips, turns, colours) or paper (turns, shifts).
-  edition: 1  # Raise it to redo the stride, the 8-bit check and any fine-tuning on today's data.
-
-embed:
-  coarse_to_fine: true  # Sample unannotated videos at video.fps only near changes; false everywhere.
+  edition: 1  # Raise it to redo the 8-bit check and any fine-tuning on today's data.
 
 teacher:
   priors: true  # Build on a linear classifier and counted transitions; false starts at random.

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-from dataclasses import replace
 from functools import cache
 from itertools import combinations
 from pathlib import Path
@@ -61,8 +60,8 @@ def pictures(folder):
 def features(folder):
     """The default CNN's, by name."""
     if not (path := KEPT / f"{folder}.npz").exists():
-        embedder = Embedder(replace(pretrained_cnn(CHOLEC.pretrain, CHOLEC.video.size), tuned=[{}]))
-        np.savez(path, **{name: embedder(jpegs)[0] for name, jpegs in pictures(folder).items()})
+        embedder = Embedder(pretrained_cnn(CHOLEC.pretrain, CHOLEC.video.size))
+        np.savez(path, **{name: embedder(jpegs) for name, jpegs in pictures(folder).items()})
     return {name: torch.from_numpy(rows) for name, rows in np.load(path).items()}
 
 

@@ -1,5 +1,6 @@
 # Yu et al.'s architecture and settings, laid over params.yaml. docs/paper.md lists the deviations.
 video:
+  fps: 1.0
   size: 256
   crop_border: false
 sample:
@@ -19,8 +20,6 @@ pretrain:
   label_smoothing: 0.0
   balance: 0.0
   augmentation: paper
-embed:
-  coarse_to_fine: false
 teacher:
   priors: false
   hidden: 64

@@ -40,7 +40,7 @@ def main() -> None:
     def features(cnn: Using) -> dict[str, Path]:
         operations = [entry.operation for entry in held_out]
         paths = embed(bundle.cnn(cnn), operations, params.video, params.cluster)
-        return {entry.name: paths[entry.operation.id][0] for entry in held_out}
+        return {entry.name: paths[entry.operation.id] for entry in held_out}
 
     teacher = bundle.temporal("teacher")
     unfamiliar = {

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-from surgphase.archive.tuning import STRIDE
 from surgphase.config.params import Params, read_params
 from surgphase.core import workspace
-from surgphase.core.files import scratch
 from surgphase.errors import plain_errors
 from surgphase.inference.bundle import Card, Using, base_bundle, write_bundle
 from surgphase.models.backbone.cnn import CNN, Architecture
@@ -31,18 +29,16 @@ def model_card(params: Params, backbone: Architecture) -> Card:
 
 @plain_errors()
 def main() -> None:
-    params = read_params()
-    with scratch(workspace.WORK) as cnn:
-        (network := CNN.read(workspace.CNN)).only(0).write(cnn)
-        student_cnn = workspace.STUDENT_CNN if workspace.STUDENT_CNN.exists() else cnn
-        models: dict[Using, tuple[Path, Path]] = {
-            "teacher": (cnn, workspace.TEACHER),
-            "student": (student_cnn, workspace.STUDENT),
-        }
-        if workspace.ARST.exists():
-            models["arst"] = (student_cnn, workspace.ARST)
-        stride, card = STRIDE.read().seconds, model_card(params, network.architecture)
-        write_bundle(workspace.MODEL, params.phases, params.video, models, stride, card)
+    params, cnn = read_params(), workspace.CNN
+    student_cnn = workspace.STUDENT_CNN if workspace.STUDENT_CNN.exists() else cnn
+    models: dict[Using, tuple[Path, Path]] = {
+        "teacher": (cnn, workspace.TEACHER),
+        "student": (student_cnn, workspace.STUDENT),
+    }
+    if workspace.ARST.exists():
+        models["arst"] = (student_cnn, workspace.ARST)
+    card = model_card(params, CNN.read(cnn).architecture)
+    write_bundle(workspace.MODEL, params.phases, params.video, models, card)
     print(f"The model is in {workspace.MODEL}.")
 
 

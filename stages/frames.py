@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from surgphase.archive.minisets import labels_a_sample, require_labelled_sample
+from surgphase.archive.minisets import labels_a_sample
 from surgphase.archive.operations import FOUND, Entry, Operation
-from surgphase.archive.tuning import STRIDE, TUNING_SET, Stride, choose_stride
-from surgphase.cache.pictures import decode_all
+from surgphase.archive.tuning import FEATURE_SETTINGS, TUNING_SET, feature_settings, next_tuning_set
+from surgphase.cache import store
+from surgphase.cache.pictures import decode_all, possible_paths
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.progress import progress
@@ -18,8 +19,8 @@ from surgphase.pipeline.retries import last_decoded
 @plain_errors()
 def main() -> None:
     params, found, chosen = read_params(), FOUND.read(), manifests.CHOSEN.read()
-    stride = choose_stride(tuning := TUNING_SET.read(), params)
-    outcomes = decode_all(found, params.video, params.cluster, stride)
+    store.supersede("pictures", possible_paths("", params.video))
+    outcomes = decode_all(found, params.video, params.cluster)
     results = list(progress(outcomes, "Sampling videos", len(found)))
     decoded = {each.operation.id: each for each in results if isinstance(each, Entry)}
     failed = [(e, r) for e, r in zip(found, results, strict=True) if isinstance(r, Problem)]
@@ -28,35 +29,25 @@ def main() -> None:
     for _, problem in failed:
         print(f"Set aside: {problem}")
     earlier = last_decoded([entry for entry, _ in failed], found)
-    for each in decode_all(earlier, params.video, params.cluster, stride):
+    for each in decode_all(earlier, params.video, params.cluster):
         if isinstance(each, Entry):
             decoded[each.operation.id] = each
 
     def usable(operations: list[Operation]) -> list[Operation]:
-        entries = [decoded[each.id] for each in operations if each.id in decoded]
-        for entry in entries:
-            require_labelled_sample(entry.name, entry.operation, params.video.fps)
-        return [
-            entry.operation
-            for entry in entries
-            if labels_a_sample(entry.operation, params.video.fps)
-        ]
+        kept = (decoded[each.id].operation for each in operations if each.id in decoded)
+        return [each for each in kept if labels_a_sample(each, params)]
 
     miniset = replace(chosen, train=usable(chosen.train), val=usable(chosen.val))
     pool = [each for each in decoded.values() if each.operation.split == "train"]
     if not (miniset.train if chosen.train else pool):
         wanted = "annotated training" if chosen.train else "training"
         raise UserError(f"no {wanted} video can be decoded: see {workspace.PROBLEMS}.")
-    manifests.MINISET.write(miniset)
-
-    def as_they_were(operations: list[Operation]) -> list[Operation]:
-        kept = (each for each in operations if each.id in decoded and params.pretrain.fine_tune)
-        return [replace(decoded[each.id].operation, timeline=each.timeline) for each in kept]
-
-    manifests.TUNING.write(
-        replace(tuning, train=as_they_were(tuning.train), val=as_they_were(tuning.val))
-    )
-    STRIDE.write(Stride(stride))
+    tuning, reason = next_tuning_set(miniset.train + miniset.val, params)
+    if tuning and reason:
+        print(f"The CNN is fine-tuned, since {reason}.")
+    TUNING_SET.write(tuning)
+    FEATURE_SETTINGS.write(feature_settings(params))
+    manifests.MINISET.write(replace(miniset, tuned_on=tuple(each.id for each in tuning)))
     manifests.DECODED.write(list(decoded.values()))
     manifests.HELD_OUT.write([e for e in decoded.values() if e.operation.split != "train"])
 

@@ -1,12 +1,11 @@
 """Choose the mini-set: the annotated videos that the teacher learns from.
 
-The stride and any fine-tuning follow the tuning set, a copy of its manual labels that small changes
-leave as it is.
+The sampling rate is settled here too, and `read_params` gives it to whatever runs later.
 """
 
 from surgphase.archive.minisets import teachers_videos
-from surgphase.archive.tuning import TUNING_SET, next_tuning_set
-from surgphase.config.params import read_params
+from surgphase.archive.rate import at_next_rate
+from surgphase.config.params import RATE, read_params
 from surgphase.errors import UserError, plain_errors
 from surgphase.pipeline.manifests import ANNOTATED, CHOSEN, MiniSet
 
@@ -20,12 +19,10 @@ def main() -> None:
     train = teachers_videos(annotated.operations, annotated.annotate_first, params)
     val = [each for each in annotated.operations if each.split == "val"]
     CHOSEN.write(MiniSet(train, val, params.sample.folds))
-    tuning, reason = next_tuning_set(train + val, params)
-    TUNING_SET.write(tuning)
+    RATE.write(fps := at_next_rate(params, annotated.operations).video.fps)
     also = f", and from the model in {params.start_from}" if params.start_from else ""
     print(f"The teacher learns from {len(train)} videos{also}.")
-    if reason and params.pretrain.fine_tune and not params.start_from:
-        print(f"The CNN is fine-tuned on {len(tuning.train)}, since {reason}.")
+    print(f"Videos are sampled at video.fps {fps:g}.")
 
 
 if __name__ == "__main__":

@@ -32,12 +32,12 @@ def cross_validation(
 def main() -> None:
     params = read_params()
     datasets, rounds = teacher_datasets(params), params.self_train.rounds
-    pools = [pool_examples(view) for view in range(len(datasets[:2]))]
+    pool = pool_examples()
     teachers, added = [], []
     for fold, each in enumerate(progress(datasets, "Learning from the pool")):
         teachers.append(read_model(workspace.SUPERVISED / f"{fold}.safetensors", Teacher))
-        annotated, pool = list(each.train.values()), list(pools[min(fold, 1)].values())
-        added.append(learn_from_pool(teachers[-1], annotated, pool, rounds))
+        annotated, unlabelled = list(each.train.values()), list(pool.values())
+        added.append(learn_from_pool(teachers[-1], annotated, unlabelled, rounds))
 
     judged = [
         [(teacher.label(video.features()), video.scorable) for video in fold.held_out.values()]
@@ -50,7 +50,7 @@ def main() -> None:
         for video, prediction in zip(fold.held_out, each, strict=True)
     }
     write_model(workspace.TEACHER, teachers[0])
-    own = zip([*datasets[0].train, *pools[0]], added[0], strict=True)
+    own = zip([*datasets[0].train, *pool], added[0], strict=True)
     write_weights(workspace.CONTRIBUTIONS, {v: each for v, each in own if each is not None}, None)
     UNSEEN.write(unseen)
     truth = {video: manual_part(operations[video]) for video in unseen}

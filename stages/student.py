@@ -10,10 +10,10 @@ from surgphase.pipeline.datasets import (
     miniset_examples,
     student_examples,
     student_videos,
-    tune_cnn,
 )
 from surgphase.pipeline.journal import resumable
 from surgphase.pipeline.manifests import ALONE, MINISET
+from surgphase.pipeline.pretraining import tuned_cnn
 from surgphase.training.temporal import train_temporal
 
 
@@ -23,10 +23,8 @@ def main() -> None:
     settings, phases = params.student, len(params.phases)
     with resumable("student", params) as journal:
         if settings.retrain_cnn:
-            cnn = tune_cnn(
-                student_videos(params), MINISET.read().val, params, journal / "student_cnn"
-            )
-            cnn.write(workspace.STUDENT_CNN)
+            videos = student_videos(params) + MINISET.read().val
+            tuned_cnn(videos, params, journal / "student_cnn").write(workspace.STUDENT_CNN)
         else:
             write_text(workspace.STUDENT_CNN.with_name("shared"), "It uses the teacher's CNN.\n")
         taught, alone = student_examples(params), miniset_examples(params)

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from timed_videos import picture, recording, settings, write_video
 
 from surgphase.archive.operations import Operation
 from surgphase.cache import features, pictures
 from surgphase.config.params import make_params
-from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from surgphase.models import runtime
 from surgphase.models.backbone.cnn import CNN, Architecture, Embedder
 from surgphase.models.backbone.network import create_network

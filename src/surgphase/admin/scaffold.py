@@ -13,7 +13,8 @@ from dvc.exceptions import DvcException  # type: ignore[import-untyped]
 from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 
-from surgphase.config.editing import with_new_keys, with_settings
+from surgphase.admin.upgrading import remove_retired_files, upgraded_settings
+from surgphase.config.editing import with_settings
 from surgphase.config.params import YAML_ERRORS
 from surgphase.core import workspace
 from surgphase.core.files import first_free, write_text
@@ -23,13 +24,6 @@ from surgphase.inference.bundle import INDEX, SEEN_AS, Bundle
 
 PIPELINE = ("dvc.yaml", "stages/*.py", "flows/*.py", "flows/*.sh")
 IGNORE_FILES = (".gitignore", ".dvcignore")
-# What the published recipe did in version 0.1, before there were settings for it.
-_PUBLISHED = {
-    "pretrain": {"fine_tune": True, "reuse": 1, "patches": 1.0},
-    "embed": {"coarse_to_fine": False},
-    "student": {"videos": None},
-}
-
 _OUR_LINES = re.compile(r"^# surgphase: begin.*?^# surgphase: end\n?", re.DOTALL | re.MULTILINE)
 
 
@@ -66,7 +60,7 @@ def create_from_bundle(root: Path, bundle: Bundle) -> None:
         "phases": bundle.phases,
         "start_from": workspace.BASE_MODEL.as_posix(),
         "card": {"procedure": card.procedure},
-        "video": bundle.video.model_dump(include=set(SEEN_AS)),
+        "video": bundle.video.model_dump(include=set(SEEN_AS) - {"fps"}),
         "pretrain": {"backbone": card.backbone},
     }
     create_workspace(root, settings)
@@ -74,19 +68,19 @@ def create_from_bundle(root: Path, bundle: Bundle) -> None:
 
 
 def upgrade_workspace(root: Path) -> list[Path]:
-    """Refresh the pipeline files and add new settings. Returns where edited files were put."""
+    """Refresh the pipeline files and the settings' keys. Returns where edited files were put."""
     path = root / workspace.PARAMS
     if not path.is_file():
         raise UserError(f"there is no {path} to upgrade. Leave out --upgrade to make a workspace.")
     try:
-        params = with_new_keys(_text(path), _text(workspace.TEMPLATE / workspace.PARAMS))
-        match YAML(typ="safe").load(_text(path)):
-            case {"teacher": {"priors": False}, **others} if "embed" not in others:
-                params = with_settings(params, _PUBLISHED)
+        params, notes = upgraded_settings(_text(path), _text(workspace.TEMPLATE / workspace.PARAMS))
     except YAML_ERRORS as error:
         raise UserError(f"{path} is not valid YAML: {error}") from None
     _set_up(root)
     _update(path, params)
+    for note in notes:
+        print(f"{path}: {note}")
+    remove_retired_files(root)
     return _install_pipeline(root)
 
 

@@ -197,9 +197,8 @@ def _probe_all(
     recordings: Sequence[Recording], settings: VideoSettings
 ) -> tuple[dict[str, VideoFacts], dict[str, str], list[Problem]]:
     """The facts and the stamps of those that can be used, by name, and the others' problems."""
-    question = digest(
-        [code_hash("surgphase.video.decode.reader"), av.__version__, settings.model_dump_json()]
-    )
+    relevant = settings.model_dump_json(exclude={"fps"})
+    question = digest([code_hash("surgphase.video.decode.reader"), av.__version__, relevant])
     codec = TypeAdapter(VideoFacts)
 
     def attempt(recording: Recording) -> tuple[VideoFacts, str] | Problem:

@@ -6,11 +6,10 @@ from bisect import bisect
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-import numpy as np
-
 from surgphase.archive.operations import Operation
 from surgphase.config.params import Params
 from surgphase.core import workspace
+from surgphase.core.timeline import Timeline
 from surgphase.errors import UserError
 
 OUTER_SHARE = 0.2  # From the shortest quartile, and again from the longest.
@@ -53,20 +52,13 @@ def eligible(operations: Sequence[Operation]) -> dict[str, float]:
     }
 
 
-def labels_a_sample(operation: Operation, fps: float) -> bool:
-    segments = operation.timeline.segments if operation.timeline else ()
-    times = np.arange(math.ceil(operation.duration * fps)) / fps
-    return any(np.ptp(np.searchsorted(times, [each.start, each.end])) for each in segments)
-
-
-def require_labelled_sample(name: str, operation: Operation, fps: float) -> None:
-    """A review that moved a boundary by less than a sample is no mistake, so it passes."""
-    segments = operation.timeline.segments if operation.timeline else ()
-    if any(each.source == "manual" for each in segments) and not labels_a_sample(operation, fps):
-        raise UserError(
-            f"the annotation of {name} is too short to cover any sample at video.fps {fps:g}. "
-            "Annotate longer stretches, or raise the rate."
-        )
+def labels_a_sample(operation: Operation, params: Params) -> bool:
+    """Whether any sample has a phase."""
+    fps, phases = params.video.fps, params.phases
+    states = (operation.timeline or Timeline()).sampled(
+        math.ceil(operation.duration * fps), fps, phases
+    )
+    return bool(((states >= 0) & (states < len(phases))).any())
 
 
 def choose_miniset(durations: Mapping[str, float], size: int, repeat: int, seed: int) -> list[str]:

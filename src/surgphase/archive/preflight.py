@@ -18,10 +18,11 @@ from ruamel.yaml.error import YAMLError
 from surgphase.archive.identity import Memo, content_id
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
-from surgphase.archive.minisets import annotate_first, require_labelled_sample, teachers_videos
+from surgphase.archive.minisets import annotate_first, teachers_videos
 from surgphase.archive.operations import FOUND, Operation, Video
-from surgphase.archive.tuning import STRIDE, TUNING_SET, choose_stride, next_tuning_set, stride_of
-from surgphase.config.params import Params, make_params
+from surgphase.archive.rate import at_next_rate
+from surgphase.archive.tuning import next_tuning_set
+from surgphase.config.params import RATE, Params, make_params
 from surgphase.core import workspace
 from surgphase.core.hashing import code_hash, digest
 from surgphase.core.manifest import Manifest
@@ -40,6 +41,7 @@ MODEL_BYTES = 600_000_000  # With DVC's copies.
 def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem]]:
     """Lines of text that say what `dvc repro` will do, and the problems that would stop it."""
     stops = list(found.blocking)
+    params = at_next_rate(params, map(_operation, found.videos))
     pool = [video for video in found.videos if video.split == "train"]
     try:
         taught = _teachers_videos(pool, params)
@@ -51,10 +53,10 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
         text = "the training videos are marked only as `no operation`. Annotate some phases."
         stops.append(Problem(workspace.ANNOTATIONS.as_posix(), text))
     used = [*taught, *(video for video in found.videos if video.split == "val")]
-    stops += [*_between_samples(used, params.video.fps), *_unusable_settings(params)]
+    stops += _unusable_settings(params)
 
-    cost, stride = ([], None) if stops else _cost(found.videos, used, params)
-    needed, free = disk_needed(found.videos, params, stride), shutil.disk_usage(".").free
+    cost = [] if stops else list(_cost(found.videos, used, params))
+    needed, free = disk_needed(found.videos, params), shutil.disk_usage(".").free
     if needed > free and needed > free + _size(workspace.WORK) + _size(Path(".dvc/cache")):
         text = "The disk is too small. Free some space, or lower video.fps in params.yaml."
         stops.append(Problem("", text))
@@ -117,14 +119,6 @@ def boundaries(videos: Sequence[Video]) -> Iterator[str]:
                 if clock(each.start) != clock(each.end) or each.phase != rest.segments[0].phase
             ]
             yield from (*_table([video.name, "Start", "End"], rows), "")
-
-
-def _between_samples(videos: Sequence[Video], fps: float) -> Iterator[Problem]:
-    for video in videos:
-        try:
-            require_labelled_sample(video.name, _operation(video), fps)
-        except UserError as error:
-            yield Problem(workspace.ANNOTATIONS.as_posix(), str(error))
 
 
 def _operation(video: Video) -> Operation:
@@ -217,63 +211,42 @@ def _missing_settings() -> list[str]:
     return [key for key in dict.fromkeys(watched) if not stated(key, settings)]
 
 
-def disk_needed(videos: Sequence[Video], params: Params, stride: float | None) -> float:
+def disk_needed(videos: Sequence[Video], params: Params) -> float:
     """Bytes for the cached pictures, the features and the models. Videos are never copied."""
-    coarse = [v.facts.duration for v in videos if stride_of(_operation(v), stride)]
-    seconds, fps = sum(video.facts.duration for video in videos), params.video.fps
-    skipped = sum(coarse) - sum(sorted(coarse, reverse=True)[: params.student.videos])
-    pictures = (seconds - skipped) * fps + sum(coarse) / (stride or 1)
+    samples = sum(video.facts.duration for video in videos) * params.video.fps
     picture: float = PICTURE_BYTES * (params.video.size / 224) ** PICTURE_GROWTH
-    return pictures * picture + seconds * fps * FEATURE_BYTES + MODEL_BYTES
+    return samples * (picture + FEATURE_BYTES) + MODEL_BYTES
 
 
-def _cost(
-    videos: Sequence[Video], miniset: Sequence[Video], params: Params
-) -> tuple[list[str], float | None]:
-    """What the next run will do with pixels, which is nearly all of its time, and its stride."""
-    annotated = [_operation(video) for video in miniset]
-    earlier: dict[str, Operation] = {}
-    if TUNING_SET.path.exists() and workspace.CNN.exists():
+def _cost(videos: Sequence[Video], miniset: Sequence[Video], params: Params) -> Iterator[str]:
+    """What the next run will do with pixels, which is nearly all of its time."""
+    fps, durations, reason = params.video.fps, {}, "there is none yet"
+    last = RATE.read() if RATE.path.exists() else fps
+    yield (
+        f"Samples at video.fps {fps:g}"
+        + " (auto)" * params.auto_fps
+        + (f", where the last run took {last:g}." if last != fps else ".")
+    )
+    if workspace.CNN.exists():
         with suppress(FileNotFoundError, ValidationError, VideoError):
             annotated = [replace(_operation(v), id=content_id(v.recording.parts)) for v in miniset]
-            earlier = {entry.name: entry.operation for entry in FOUND.read()}
-    tuning, reason = next_tuning_set(annotated, params)
-    learns = params.pretrain.fine_tune and not params.start_from
-    if not earlier:
-        reason = "there is none yet"
-    elif not learns and tuning.settings == TUNING_SET.read().settings:
-        reason = ""
-    stride = choose_stride(tuning, params)
-    last = STRIDE.read().seconds if STRIDE.path.exists() else None
-
-    def is_embedded(video: Video) -> bool:
-        old, new = earlier.get(video.name), _operation(video)
-        return (
-            old is not None
-            and (old.duration, stride_of(old, last)) == (new.duration, stride_of(new, stride))
-            and (workspace.FEATURES / f"{video.name}.parquet").exists()
-        )
-
-    def amount(group: Sequence[Video]) -> str:
-        return f"{len(group)} videos, {sum(v.facts.duration for v in group) / 3600:.2f} hours"
-
-    due = [video for video in videos if reason or not is_embedded(video)]
-    coarse = [video for video in due if stride_of(_operation(video), stride)]
-    dense = [video for video in due if not stride_of(_operation(video), stride)]
-    lines = ["Keeps the CNN, and learns any changed labels from cached features."]
+            durations = {entry.name: entry.operation.duration for entry in FOUND.read()}
+            _, reason = next_tuning_set(annotated, params)
     if reason:
-        lines = [f"{'Fine-tunes' if learns else 'Sets up'} the CNN, since {reason}."]
+        learns = params.pretrain.fine_tune and not params.start_from
+        yield f"{'Fine-tunes' if learns else 'Sets up'} the CNN, since {reason}."
+    else:
+        yield "Keeps the CNN, and learns any changed labels from cached features."
     if params.student.retrain_cnn:
-        lines.append("If any label changes, fine-tunes the student's CNN and embeds its videos.")
-    if dense:
-        lines.append(f"Embeds every sample of {amount(dense)}.")
-    if coarse:
-        bound = params.student.videos
-        lines += [
-            f"Embeds {amount(coarse)}, coarse to fine with a stride of {stride:g} s.",
-            f"Then, for the student, every sample of up to {len(coarse[:bound])} of those.",
-        ]
-    return [*lines, *([] if due else ["Decodes no video."])], stride
+        yield "If any label changes, fine-tunes the student's CNN and embeds its videos."
+    due = [
+        video.facts.duration
+        for video in videos
+        if reason
+        or durations.get(video.name) != video.facts.duration
+        or not (workspace.FEATURES / f"{video.name}.parquet").exists()
+    ]
+    yield f"Embeds {len(due)} videos, {sum(due) / 3600:.2f} hours." if due else "Decodes no video."
 
 
 def _teachers_videos(pool: Sequence[Video], params: Params) -> list[Video]:

@@ -1,4 +1,4 @@
-"""A video's features, computed once for each top of a CNN.
+"""A video's features, computed once for each CNN.
 
 On disk they are Parquet, with the columns `time`, `f0`, `f1` and so on.
 """
@@ -17,16 +17,14 @@ import torch
 from torch import Tensor
 
 from surgphase.archive.operations import Operation
-from surgphase.archive.tuning import stride_of
 from surgphase.cache import store
 from surgphase.cache.executor import executor
-from surgphase.cache.pictures import fine_pictures, pictures
+from surgphase.cache.pictures import pictures
 from surgphase.config.sections import ClusterSettings, VideoSettings
 from surgphase.core import workspace
 from surgphase.core.files import atomic, remove_all_but, scratch
 from surgphase.core.hashing import digest
 from surgphase.core.progress import progress
-from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from surgphase.models.backbone.cnn import CNN, Embedder
 from surgphase.video.recording import VideoError
 
@@ -41,31 +39,27 @@ def embed(
     operations: Sequence[Operation],
     video: VideoSettings,
     cluster: ClusterSettings | None = None,
-    stride: float | None = None,
     skip: Callable[[VideoError], None] | None = None,
-) -> dict[str, list[Path]]:
-    """By content id, the cache's features from each of the CNN's tops.
+) -> dict[str, Path]:
+    """By content id, the features in the cache.
 
-    With a `stride`, videos that are neither annotated nor held out are sampled coarse to fine,
-    for which the last top must be untuned. A video that cannot be decoded raises, unless there is
-    a `skip` to tell of it.
+    A video that cannot be decoded raises, unless there is a `skip` to tell of it.
     """
     remote = bool(cluster and cluster.address)
-    find = _in_any_precision if remote else feature_paths
-    paths = {each.id: find(cnn, each, stride_of(each, stride)) for each in operations}
-    missing = [each for each in operations if not all(path.exists() for path in paths[each.id])]
-    strides = [stride_of(each, stride) for each in missing]
-    outcomes: list[list[Path] | VideoError] = []
+    find = _in_any_precision if remote else feature_path
+    paths = {each.id: find(cnn, each) for each in operations}
+    missing = [each for each in operations if not paths[each.id].exists()]
+    outcomes: list[Path | VideoError] = []
     if missing and remote:
         with executor(cluster) as pool, scratch(workspace.CACHE) as weights:
             cnn.write(weights)
-            done = pool.map(partial(_embed_on_worker, weights, video), missing, strides)
+            done = pool.map(partial(_embed_on_worker, weights, video), missing)
             outcomes = list(progress(done, "Features of videos", len(missing)))
     elif missing:
         embedder = Embedder(cnn)
-        for number, (each, own) in enumerate(zip(missing, strides, strict=True), 1):
+        for number, each in enumerate(missing, 1):
             title = f"Features of video {number} of {len(missing)}"
-            outcomes.append(_embed(cnn, embedder, video, each, own, title))
+            outcomes.append(_embed(cnn, embedder, video, each, title))
     for each, outcome in zip(missing, outcomes, strict=True):
         if not isinstance(outcome, VideoError):
             paths[each.id] = outcome
@@ -77,22 +71,17 @@ def embed(
     return paths
 
 
-def feature_paths(cnn: CNN, operation: Operation, stride: float | None = None) -> list[Path]:
-    """Where each top's features belong, if they are computed in this machine's precision."""
+def feature_path(cnn: CNN, operation: Operation) -> Path:
+    """Where the features belong, if they are computed in this machine's precision."""
     name = f"{digest([cnn.architecture.arithmetic])[:8]}-{_NAME}"
-    sampling = [f"{stride:g}"] if stride else []
-    ingredients = ([operation.pictures, key, str(VERSION), *sampling] for key in cnn.keys)
-    return [store.entry(operation.id, name, each) for each in ingredients]
+    return store.entry(operation.id, name, [operation.pictures, cnn.key, str(VERSION)])
 
 
-def _in_any_precision(cnn: CNN, operation: Operation, stride: float | None) -> list[Path]:
+def _in_any_precision(cnn: CNN, operation: Operation) -> Path:
     """On a cluster any worker may take the job, so what any machine has made will do."""
-    return [
-        path
-        if path.exists()
-        else min((each for each in store.alike(path) if each.name.endswith(_NAME)), default=path)
-        for path in feature_paths(cnn, operation, stride)
-    ]
+    if (path := feature_path(cnn, operation)).exists():
+        return path
+    return min((each for each in store.alike(path) if each.name.endswith(_NAME)), default=path)
 
 
 def _embed(
@@ -100,35 +89,23 @@ def _embed(
     embedder: Embedder,
     video: VideoSettings,
     operation: Operation,
-    stride: float | None,
     title: str | None = None,
-) -> list[Path] | VideoError:
-    paths = feature_paths(cnn, operation, stride)
-    if all(path.exists() for path in paths):  # A lost worker's jobs are run again.
-        return paths
-    try:
-        frames = pictures(operation, video, stride)
-    except VideoError as error:
-        return error
-    samples = progress(frames.samples(), title, len(frames)) if title else frames.samples()
-    passes = [Sampled.of(samples, embedder)]
-    if stride and (numbers := fine_samples(passes[0], video.fps)):
+) -> Path | VideoError:
+    path = feature_path(cnn, operation)
+    if not path.exists():  # A lost worker's jobs are run again.
         try:
-            passes.append(Sampled.of(fine_pictures(operation, video, numbers), embedder))
-        except VideoError as error:  # Under another name, so that a later run tries again.
-            print(f"{error} Until then, its changes of phase are only placed to {stride:g} s.")
-            paths = [path.with_suffix(".coarse.parquet") for path in paths]
-    tops = filled(passes, frames.duration, video.fps) if stride else passes[0].features
-    for path, features in zip(paths, tops, strict=True):
-        if not path.exists():
-            write_features(path, features, video.fps)
-    return paths
+            frames = pictures(operation, video)
+        except VideoError as error:
+            return error
+        jpegs = progress(frames, title, len(frames)) if title else frames
+        write_features(path, embedder(jpegs), video.fps)
+    return path
 
 
 def _embed_on_worker(
-    weights: Path, video: VideoSettings, operation: Operation, stride: float | None
-) -> list[Path] | VideoError:
-    return _embed(*_embedder(weights), video, operation, stride)
+    weights: Path, video: VideoSettings, operation: Operation
+) -> Path | VideoError:
+    return _embed(*_embedder(weights), video, operation)
 
 
 @lru_cache(maxsize=1)

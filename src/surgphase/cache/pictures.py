@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from surgphase.archive.identity import Memo, changed, content_id
 from surgphase.archive.operations import FOUND, Entry, Operation
-from surgphase.archive.tuning import stride_of
 from surgphase.cache import store
 from surgphase.cache.executor import executor
 from surgphase.config.sections import ClusterSettings, VideoSettings
@@ -21,7 +20,6 @@ from surgphase.core.timeline import clock
 from surgphase.errors import Problem, UserError
 from surgphase.video.decode.child import sample_in_child
 from surgphase.video.recording import Recording, VideoError
-from surgphase.video.sampling import Pass, Sample
 
 # Raise it when the same video and settings give other pictures: every archive is then decoded and
 # embedded again. tests/cache/test_versions.py holds the known pictures.
@@ -48,37 +46,31 @@ class Frames:
         return self._count
 
     def __iter__(self) -> Iterator[bytes]:
-        return (each.jpeg for each in self.samples())
-
-    def samples(self) -> Iterator[Sample]:
         return self._read(range(self._count))
 
     def jpeg(self, index: int) -> bytes:
-        [sample] = self._read(range(index, index + 1))
-        return sample.jpeg
+        [jpeg] = self._read(range(index, index + 1))
+        return jpeg
 
-    def _read(self, indices: range) -> Iterator[Sample]:
+    def _read(self, indices: range) -> Iterator[bytes]:
         with pa.OSFile(str(self._path)) as file:
             reader = pa.ipc.open_file(file)
             for index in indices:
-                yield Sample(*(column[0].as_py() for column in reader.get_batch(index).columns))
+                yield reader.get_batch(index)["jpeg"][0].as_py()
 
 
-def frames_path(video: str, settings: VideoSettings, stride: float | None = None) -> Path:
+def frames_path(video: str, settings: VideoSettings) -> Path:
     """Where the pictures are, if they are in the cache. The video itself may be out of reach."""
-    of_files, of_folders = possible_paths(video, settings, stride)
+    of_files, of_folders = possible_paths(video, settings)
     return of_files if of_files.exists() else of_folders
 
 
-def possible_paths(
-    video: str, settings: VideoSettings, stride: float | None = None
-) -> tuple[Path, Path]:
+def possible_paths(video: str, settings: VideoSettings) -> tuple[Path, Path]:
     """For a recording of files alone, and for one with a folder of frames, whose rate matters."""
 
     def path(*ignored: str) -> Path:
         pictures = settings.model_dump_json(exclude={"stall_seconds", *ignored})
-        name = f"{stride:g}s-frames.arrow" if stride else "frames.arrow"
-        return store.entry(video, name, [pictures, str(VERSION)])
+        return store.entry(video, "frames.arrow", [pictures, str(VERSION)])
 
     return path("folder_frame_rate"), path()
 
@@ -88,7 +80,6 @@ def cached_frames(
     recording: Recording,
     settings: VideoSettings,
     check: Callable[[], None] = lambda: None,
-    stride: float | None = None,
 ) -> Frames:
     """Raises VideoError if the recording has to be decoded and cannot be.
 
@@ -96,12 +87,12 @@ def cached_frames(
     """
 
     def rows() -> Iterator[tuple[float, bytes | None]]:
-        duration = yield from sample_in_child(recording, settings, which=Pass(stride))
+        duration = yield from sample_in_child(recording, settings)
         yield duration, None
 
-    path = frames_path(video, settings, stride)
+    path = frames_path(video, settings)
     if not path.exists():
-        of_files, of_folders = possible_paths(video, settings, stride)
+        of_files, of_folders = possible_paths(video, settings)
         path = of_folders if any(map(os.path.isdir, recording.parts)) else of_files
         with atomic(path) as partial, pa.ipc.new_file(str(partial), _SCHEMA) as writer:
             for time, jpeg in rows():
@@ -111,23 +102,12 @@ def cached_frames(
 
 
 @versioned
-def pictures(operation: Operation, settings: VideoSettings, stride: float | None = None) -> Frames:
-    """Every sample, or those of a coarse pass: from the cache, or else decoded."""
-    missing = not frames_path(operation.id, settings, stride).exists()
-    if missing and (error := _decode(_found(operation), stride, settings)):
+def pictures(operation: Operation, settings: VideoSettings) -> Frames:
+    """From the cache, or else decoded."""
+    missing = not frames_path(operation.id, settings).exists()
+    if missing and (error := _decode(_found(operation), settings)):
         raise error
-    return Frames(frames_path(operation.id, settings, stride))
-
-
-@versioned
-def fine_pictures(
-    operation: Operation, settings: VideoSettings, samples: Sequence[int]
-) -> Iterator[Sample]:
-    """These samples, decoded. They are not kept, since each CNN asks for others."""
-    entry = _found(operation)
-    recording = Recording(entry.name, entry.parts)
-    yield from sample_in_child(recording, settings, which=Pass(samples=samples))
-    _check_content(entry)
+    return Frames(frames_path(operation.id, settings))
 
 
 def _found(operation: Operation) -> Entry:
@@ -144,21 +124,12 @@ def _check_content(entry: Entry) -> None:
 
 
 def decode_all(
-    entries: Sequence[Entry],
-    settings: VideoSettings,
-    cluster: ClusterSettings,
-    stride: float | None = None,
+    entries: Sequence[Entry], settings: VideoSettings, cluster: ClusterSettings
 ) -> Iterator[Entry | Problem]:
-    """Each entry in turn, with its true duration, or the reason why it cannot be decoded.
-
-    With a `stride`, the videos that may be sampled coarse to fine get only their coarse pass.
-    """
-    strides = {entry.name: stride_of(entry.operation, stride) for entry in entries}
-    if entries:
-        store.supersede("pictures", possible_paths(entries[0].operation.id, settings))
+    """Each entry in turn, with its true duration, or the reason why it cannot be decoded."""
     errors, memos = {}, {}
     for entry in entries:
-        if not frames_path(entry.operation.id, settings, strides[entry.name]).exists():
+        if not frames_path(entry.operation.id, settings).exists():
             try:
                 memo = decoding_memo(entry, settings)
                 if standing := memo.standing_failure():
@@ -170,16 +141,14 @@ def decode_all(
 
     # On this machine, each thread drives a decoder process.
     with executor(cluster if due else None, usable_cores()) as pool:
-        outcomes = pool.map(
-            partial(_decode, settings=settings), due, [strides[e.name] for e in due]
-        )
+        outcomes = pool.map(partial(_decode, settings=settings), due)
         for entry in entries:
             failure = errors.get(entry.name)
             if entry.name in memos:
                 failure = next(outcomes)
                 if failure and failure.passing and cluster.address:
                     # The fault may be that worker's alone.
-                    failure = _decode(entry, strides[entry.name], settings)
+                    failure = _decode(entry, settings)
                 if failure:
                     memos[entry.name].note_failure(failure)
                 else:
@@ -187,14 +156,14 @@ def decode_all(
             if failure:
                 yield Problem(failure.path.as_posix(), failure.reason)
             else:
-                path = frames_path(entry.operation.id, settings, strides[entry.name])
+                path = frames_path(entry.operation.id, settings)
                 yield _measured(entry, Frames(path).duration, store.kind(path))
 
 
-def _decode(entry: Entry, stride: float | None, settings: VideoSettings) -> VideoError | None:
+def _decode(entry: Entry, settings: VideoSettings) -> VideoError | None:
     recording, check = Recording(entry.name, entry.parts), partial(_check_content, entry)
     try:
-        cached_frames(entry.operation.id, recording, settings, check, stride)
+        cached_frames(entry.operation.id, recording, settings, check)
     except VideoError as error:
         return error
     return None

@@ -12,7 +12,7 @@ from surgphase.cli.printing import say
 from surgphase.core import workspace
 from surgphase.errors import UserError
 
-LIGHT_SETTINGS = {"video": {"size": 96}, "pretrain": {"backbone": "resnet18.a1_in1k"}}
+LIGHT_SETTINGS = {"video": {"fps": 1.0, "size": 96}, "pretrain": {"backbone": "resnet18.a1_in1k"}}
 # Synthetic operations must never join a real archive, so the demo uses only a folder that it made.
 MARKER = ".synthetic"
 

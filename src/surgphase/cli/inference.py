@@ -57,9 +57,6 @@ def predict(
         Literal["teacher", "student", "arst"], typer.Option(help="Which of the bundle's models.")
     ] = "teacher",
     frame_rate: FrameRate = None,
-    dense: Annotated[
-        bool, typer.Option("--dense", help="Take every sample, and not just those near changes.")
-    ] = False,
 ) -> None:
     """Write the phases of each video to <stem>.csv. A bad video does not stop the others."""
     from surgphase.inference.bundle import Bundle
@@ -94,9 +91,8 @@ def predict(
         check_destination(path)
 
     predictor = cache(lambda: start_predictor(bundle, using))  # While the first video decodes
-    stride = None if dense else bundle.stride(using)
     for video, path in paths.items():
-        with going_on(video), closing(Playback(video, settings, True, stride)) as playback:
+        with going_on(video), closing(Playback(video, settings, True)) as playback:
             timeline = predictor().label(playback, using, note)
             if kept := write_prediction(path, timeline):
                 note(f"the earlier, different {path} is now {kept.name}.")

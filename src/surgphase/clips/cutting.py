@@ -97,15 +97,15 @@ def read_detector(params: Params) -> Detector:
 
     if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
         raise UserError(f"there is no teacher to find the outside views. {RERUN}")
-    cnn, teacher = CNN.read(workspace.CNN).only(0), read_model(workspace.TEACHER, Teacher)
+    cnn, teacher = CNN.read(workspace.CNN), read_model(workspace.TEACHER, Teacher)
     if cnn.architecture.size != params.video.size:
         raise UserError(f"video.size in {workspace.PARAMS} has changed. {RERUN}")
     embedder = Embedder(cnn)
 
     @torch.inference_mode()
     def detect(jpegs: Iterable[bytes]) -> NDArray[np.bool_]:
-        tops = embedder(jpegs)
-        return (teacher.outside(tops[0]) > 0).numpy(force=True) if tops else np.zeros(0, bool)
+        rows = embedder(jpegs)
+        return (teacher.outside(rows) > 0).numpy(force=True) if len(rows) else np.zeros(0, bool)
 
     return detect
 

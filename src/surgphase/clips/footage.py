@@ -49,7 +49,7 @@ class Footage:
     ) -> list[Stretch]:
         """What to blur: the `known` views and any more within `stretches`, with their margins.
 
-        The pipeline may have looked only every ten seconds. This looks every second, and then at
+        The pipeline may have looked only every few seconds. This looks every second, and then at
         every frame near what is to be blurred, until it finds no more.
         """
         framer, judged = Framer(self._settings), set[float]()

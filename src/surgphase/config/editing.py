@@ -2,6 +2,8 @@
 
 import io
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -10,17 +12,9 @@ from ruamel.yaml.comments import CommentedMap
 
 def with_settings(text: str, settings: Mapping[str, Any]) -> str:
     """`text` with `settings` laid over it section by section."""
-    yaml = YAML()
-    yaml.width = 4096
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.add_representer(
-        type(None), lambda out, _: out.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
-    document = yaml.load(text)
-    _overlay(document, settings)
-    changed = io.StringIO()
-    yaml.dump(document, changed)
-    return changed.getvalue()
+    yaml = _yaml()
+    _overlay(document := yaml.load(text), settings)
+    return _dumped(yaml, document)
 
 
 def with_new_keys(text: str, defaults: str) -> str:
@@ -31,6 +25,37 @@ def with_new_keys(text: str, defaults: str) -> str:
     for line, _, added in sorted(additions, key=lambda each: (each[0], -each[1]))[::-1]:
         lines[line:line] = added
     return "\n".join(lines) + "\n"
+
+
+def without_key(text: str, dotted: str) -> str:
+    """`text` less a key that it has, such as `video.fps`, and the comments of that key."""
+    yaml, (*parents, key) = _yaml(), dotted.split(".")
+    section = reduce(getitem, parents, document := yaml.load(text))
+    if parents and len(section) == 1:
+        return without_key(text, ".".join(parents))
+    if section.fa.flow_style():
+        del section[key]
+        return _dumped(yaml, document)
+    lines, (line, column) = text.splitlines(), section.lc.key(key)
+    start, end = _start(lines, line), _end(lines, line, column)
+    if start and not lines[start - 1].strip() and not "".join(lines[end : end + 1]).strip():
+        start -= 1  # Or two blank lines would be left.
+    return "\n".join(lines[:start] + lines[end:]) + "\n"
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.width = 4096
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.representer.add_representer(
+        type(None), lambda out, _: out.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    return yaml
+
+
+def _dumped(yaml: YAML, document: CommentedMap) -> str:
+    yaml.dump(document, text := io.StringIO())
+    return text.getvalue()
 
 
 def _overlay(section: CommentedMap, settings: Mapping[str, Any]) -> None:

@@ -1,8 +1,10 @@
 """`params.yaml`, read and checked."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator
 from ruamel.yaml import YAML
@@ -13,7 +15,6 @@ from surgphase.config.sections import (
     ARSTSettings,
     CardSettings,
     ClusterSettings,
-    EmbedSettings,
     IntakeSettings,
     LabelSettings,
     PretrainSettings,
@@ -26,11 +27,16 @@ from surgphase.config.sections import (
     VideoSettings,
 )
 from surgphase.core import workspace
+from surgphase.core.manifest import Manifest
 from surgphase.core.processes import DEVICE_VARIABLE
 from surgphase.errors import UserError
 
 # ruamel lets Python's own errors through, for a value such as `0x_` or `!!bool maybe`.
 YAML_ERRORS = (YAMLError, ValueError, LookupError, TypeError, RecursionError)
+
+AUTO = "auto"  # For `video.fps`. archive/rate.py chooses the number.
+USUAL_FPS = 1.0  # Until it has
+RATE = Manifest(workspace.RATE, float)  # The last run's `video.fps`
 
 
 class Params(Section):
@@ -48,12 +54,20 @@ class Params(Section):
     intake: IntakeSettings
     sample: SampleSettings
     pretrain: PretrainSettings
-    embed: EmbedSettings
     teacher: TemporalSettings
     self_train: SelfTrainSettings
     student: StudentSettings
     arst: ARSTSettings
     study: StudySettings
+    _auto_fps: bool = False
+
+    @property
+    def auto_fps(self) -> bool:
+        """Whether `video.fps` stands for `auto`, and so is for the annotations to change."""
+        return self._auto_fps
+
+    def at_fps(self, fps: float) -> Self:
+        return self.model_copy(update={"video": self.video.model_copy(update={"fps": fps})})
 
     @field_validator("phases")
     @classmethod
@@ -65,11 +79,18 @@ class Params(Section):
 
 def make_params(**settings: Any) -> Params:
     """The default settings, with `settings` laid over them section by section."""
-    return Params.model_validate(_overlay(_read(workspace.TEMPLATE / workspace.PARAMS), settings))
+    values = _overlay(_read(workspace.TEMPLATE / workspace.PARAMS), settings)
+    auto = isinstance(values["video"], dict) and values["video"]["fps"] == AUTO
+    params = Params.model_validate(_overlay(values, {"video": {"fps": USUAL_FPS}} if auto else {}))
+    params._auto_fps = auto
+    return params
 
 
 def read_params(path: Path = workspace.PARAMS) -> Params:
-    """Its `device` then holds for this process and its children, unless the variable is set."""
+    """Its `device` then holds for this process and its children, unless the variable is set.
+
+    A `video.fps` of `auto` is the rate of the model in `start_from`, or else the last run's.
+    """
     try:
         params = make_params(**_read(path))
     except ValidationError as error:
@@ -77,6 +98,13 @@ def read_params(path: Path = workspace.PARAMS) -> Params:
         raise UserError(f"mend these settings in {path}:{''.join(lines)}") from None
     if params.device != "auto":
         os.environ.setdefault(DEVICE_VARIABLE, params.device)
+    if params.auto_fps:
+        # A base model that cannot be read is reported by whatever opens it.
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            if not params.start_from:
+                return params.at_fps(Manifest(path.parent / RATE.path, float).read())
+            index = path.parent / params.start_from / workspace.BUNDLE_INDEX
+            return params.at_fps(VideoSettings(**json.loads(index.read_bytes())["video"]).fps)
     return params
 
 

@@ -120,10 +120,6 @@ class PretrainSettings(Schedule):
     edition: int
 
 
-class EmbedSettings(Section):
-    coarse_to_fine: bool
-
-
 class TemporalSettings(Schedule):
     priors: bool
     restraint: float = Field(ge=0)

@@ -99,6 +99,21 @@ class Timeline:
         idle = Timeline(self.idle).indices_at(times, [NO_OPERATION]) != UNLABELLED
         return np.where(idle, len(phases), self.indices_at(times, phases))
 
+    def sampled(self, samples: int, fps: float, phases: Sequence[str]) -> NDArray[np.int64]:
+        """`states_at` the samples' times.
+
+        A phase that lies between two samples labels the nearer one, unless that has a label. So a
+        click counts at any rate.
+        """
+        times = np.arange(samples) / fps
+        states = self.states_at(times, phases)
+        for each in self.segments:
+            first, stop = np.searchsorted(times, [each.start, each.end])
+            nearest = min(round((each.start + each.end) / 2 * fps), samples - 1)
+            if first == stop and states[nearest] == UNLABELLED:
+                states[nearest] = phases.index(each.phase)
+        return states
+
     def over(self, predicted: "Timeline") -> "Timeline":
         """These segments, with the time that they leave open filled from `predicted`."""
         edges = [-np.inf, *(t for s in self.stated for t in (s.start, s.end)), np.inf]

@@ -16,7 +16,7 @@ from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import Inventory, inspect_data
 from surgphase.archive.operations import Video
 from surgphase.config.editing import with_settings
-from surgphase.config.params import Params, read_params
+from surgphase.config.params import AUTO, RATE, Params, read_params
 from surgphase.core import workspace
 from surgphase.core.files import write_text
 from surgphase.core.hashing import digest
@@ -167,18 +167,19 @@ def _no_guesses(params: Params, inventory: Inventory) -> str:
         not Path(each.file).is_relative_to(workspace.ANNOTATIONS) for each in inventory.blocking
     ):
         return "No guess is shown until the problems in the list are mended: they may hide a split."
-    with suppress(LookupError):
+    with suppress(LookupError, FileNotFoundError):
         stages = stages_in("dvc.lock")
         taught = stages["teacher"]["params"][workspace.PARAMS.name]["phases"]
-        sampled = stages["frames"]["params"][workspace.PARAMS.name]["video"]
-        if list(map(str, taught)) == params.phases and sampled["fps"] == params.video.fps:
+        written = stages["frames"]["params"][workspace.PARAMS.name]["video"]["fps"]
+        fps = RATE.read() if written == AUTO else written
+        if list(map(str, taught)) == params.phases and fps == params.video.fps:
             return ""
     return "The model was made with other settings. Update the archive for its guesses."
 
 
 def _watched() -> dict[Path, _Status]:
     """Reviews are left out: they change with each edit, and are read when they are needed."""
-    paths = [workspace.PARAMS, workspace.LISTING, LABELLED.path]
+    paths = [workspace.PARAMS, workspace.LISTING, RATE.path, LABELLED.path]
     for parent, folders, files in os.walk(workspace.ANNOTATIONS):
         folders[:] = [name for name in folders if name[0] != "."]
         paths += [Path(parent, n) for n in files if n[0] != "." and not n.endswith(SUFFIX)]

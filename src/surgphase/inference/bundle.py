@@ -17,6 +17,7 @@ from safetensors import safe_open
 
 from surgphase.config.params import Params
 from surgphase.config.sections import VideoSettings
+from surgphase.core import workspace
 from surgphase.core.files import atomic, write_text
 from surgphase.errors import UserError
 
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
     from surgphase.models.student import Student
     from surgphase.models.teacher import Teacher
 
-FORMAT = 2
-INDEX = "bundle.json"
+FORMAT = 3
+INDEX = workspace.BUNDLE_INDEX
 CARD = "README.md"
 SEEN_AS = ("fps", "size", "crop_border")  # The video settings that a model is bound to
 
@@ -77,7 +78,6 @@ class _Index(BaseModel):
     phases: list[str]
     video: VideoSettings
     models: dict[Using, _Files]
-    stride: float | None = Field(default=None, gt=0)  # Of the teacher's coarse pass, in seconds
     card: Card | None = None
 
 
@@ -86,10 +86,9 @@ def write_bundle(
     phases: list[str],
     video: VideoSettings,
     models: Mapping[Using, tuple[Path, Path]],
-    stride: float | None = None,
     card: Card | None = None,
 ) -> None:
-    """`models` gives the files of each model's CNN, with one top, and of its temporal model."""
+    """`models` gives the files of each model's CNN and of its temporal model."""
 
     def add(role: str, source: Path) -> str:
         name = f"{role}-{_checksum(source)}.safetensors"
@@ -102,9 +101,7 @@ def write_bundle(
         using: _Files(cnn=cnns[cnn], temporal=add(using, temporal))
         for using, (cnn, temporal) in models.items()
     }
-    index = _Index(
-        format=FORMAT, phases=phases, video=video, models=files, stride=stride, card=card
-    )
+    index = _Index(format=FORMAT, phases=phases, video=video, models=files, card=card)
     if card:
         write_text(folder / CARD, _card_text(card, phases))
     write_text(folder / INDEX, index.model_dump_json(indent=2) + "\n")
@@ -134,7 +131,7 @@ class Bundle:
         self._folder = folder
         index = self._read_index()
         self.phases, self.video, self._files = index.phases, index.video, index.models
-        self._stride, self._card = index.stride, index.card
+        self._card = index.card
         self.models, self._format = list(index.models), index.format
         self._names = sorted(
             {n for each in self._files.values() for n in (each.cnn, each.temporal)}
@@ -188,10 +185,6 @@ class Bundle:
         if model.phases != len(self.phases):
             raise self._damaged(f"{INDEX} lists {len(self.phases)} phases of {model.phases}")
         return model
-
-    def stride(self, using: Using) -> float | None:
-        """Of this model's coarse pass. None if it takes every sample, as live models do."""
-        return self._stride if using == "teacher" else None
 
     def files(self, using: Using) -> _Files:
         """Raises UserError if the bundle has no such model."""

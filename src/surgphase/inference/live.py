@@ -60,7 +60,7 @@ class Follower:
         numbered = [(round(sample.time * self._fps), sample.jpeg) for sample in samples]
         for _, neighbours in groupby(enumerate(numbered), lambda each: each[1][0] - each[0]):
             numbers, jpegs = zip(*(each for _, each in neighbours), strict=True)
-            [features] = self._embedder(jpegs)
+            features = self._embedder(jpegs)
             for start in range(self._fed, numbers[0], _SKIP_AT_ONCE):
                 readings += self._read(self._stream.skip(min(_SKIP_AT_ONCE, numbers[0] - start)))
             self._awaited += numbers

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import replace
 from functools import cache
+from itertools import tee
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -12,7 +12,6 @@ import numpy as np
 from surgphase.core.timeline import Timeline
 from surgphase.errors import UserError
 from surgphase.inference.bundle import Bundle, Using
-from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from surgphase.inference.live import Follower, Reading, Session
 from surgphase.inference.segmentation import Segmenter
 from surgphase.models.backbone.cnn import Embedder
@@ -36,7 +35,7 @@ class Predictor:
         self.phases, self.models, self.fps = bundle.phases, bundle.models, bundle.video.fps
         self._bundle = bundle
         self._temporal = cache(bundle.temporal)
-        self._embedders: dict[tuple[object, ...], Embedder] = {}
+        self._embedders: dict[str, Embedder] = {}  # By file, since models may share a CNN
 
     def delay(self, using: Using) -> float | None:
         """Seconds that a model looks ahead, or None if it needs the whole video."""
@@ -49,31 +48,24 @@ class Predictor:
         using: Using = "teacher",
         *,
         frame_rate: float | None = None,
-        dense: bool = False,
         show_progress: bool = False,
         notify: Callable[[str], None] = lambda _: None,
     ) -> Timeline:
         """The phases of a video file, or of a folder with `frame_rate` pictures a second.
 
         A video that is unlike the annotated ones gets confidence 0, and `notify` hears why.
-        The teacher samples coarse to fine if its workspace did, unless it is to be `dense`.
         """
         settings = with_frame_rate(self._bundle.video, frame_rate)
-        stride = None if dense else self._bundle.stride(using)
-        with closing(Playback(Path(video), settings, show_progress, stride)) as playback:
+        with closing(Playback(Path(video), settings, show_progress)) as playback:
             return self.label(playback, using, notify)
 
     def label(self, playback: Playback, using: Using, notify: Callable[[str], None]) -> Timeline:
         """`predict`, for a video whose decoding has begun."""
         model, teacher = self._temporal(using), self._temporal("teacher")
         # The teacher judges what is familiar, and knows only its own CNN's features.
-        embedder = self._embedder(using, "teacher", untuned=bool(playback.stride))
-        passes = [Sampled.of(playback.samples(), embedder)]
-        features = passes[0].features
-        if playback.stride:
-            if numbers := fine_samples(passes[0], self.fps):
-                passes.append(Sampled.of(playback.again(numbers), embedder))
-            features = filled(passes, playback.duration, self.fps)[:1]
+        embedders = dict.fromkeys([self._embedder(using), self._embedder("teacher")])
+        copies = tee((each.jpeg for each in playback.samples()), len(embedders))
+        features = [embedder(jpegs) for embedder, jpegs in zip(embedders, copies, strict=True)]
         reason = teacher.unfamiliar(features[-1]) if isinstance(teacher, Teacher) else ""
         if reason:
             notify(f"{playback.path}: {reason}, so its phases have confidence 0.")
@@ -131,14 +123,10 @@ class Predictor:
         rehearsal.push([Sample(2 / self.fps, blank)])
         return Follower(embedder, model.stream(), self.phases, self.fps)
 
-    def _embedder(self, *models: Using, untuned: bool = False) -> Embedder:
-        """With a top for each CNN among these models'. A bundle's CNNs share their trunk."""
-        distinct = {self._bundle.files(using).cnn: using for using in models}
-        if (key := (*distinct, untuned)) not in self._embedders:
-            cnns = [self._bundle.cnn(using) for using in distinct.values()]
-            cnn = replace(cnns[0], tuned=[each.tuned[0] for each in cnns])
-            self._embedders[key] = Embedder(cnn.with_untuned() if untuned else cnn)
-        return self._embedders[key]
+    def _embedder(self, using: Using) -> Embedder:
+        if (file := self._bundle.files(using).cnn) not in self._embedders:
+            self._embedders[file] = Embedder(self._bundle.cnn(using))
+        return self._embedders[file]
 
     def _file_samples(self, path: Path, frame_rate: float | None) -> Generator[Sample, None, None]:
         with closing(Playback(path, with_frame_rate(self._bundle.video, frame_rate))) as playback:

@@ -27,7 +27,7 @@ class Segmenter:
 
     def known(self, samples: int) -> NDArray[np.int64]:
         """Each sample's index in `phases`, their number for no operation, or -1."""
-        return (self.annotation or Timeline()).states_at(np.arange(samples) / self.fps, self.phases)
+        return (self.annotation or Timeline()).sampled(samples, self.fps, self.phases)
 
     def label(
         self,

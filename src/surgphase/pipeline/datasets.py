@@ -3,29 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow.parquet as pq
 import torch
 
 from surgphase.archive.operations import Operation
-from surgphase.archive.tuning import STRIDE, stride_of
 from surgphase.cache import store
-from surgphase.cache.features import embed, feature_paths, features_in, read_features
-from surgphase.cache.pictures import pictures
+from surgphase.cache.features import embed, feature_path, features_in, read_features
 from surgphase.config.params import Params
 from surgphase.core import workspace
-from surgphase.core.hashing import versioned
 from surgphase.errors import UserError
 from surgphase.inference.bundle import base_bundle
 from surgphase.models.backbone.cnn import CNN
 from surgphase.models.teacher import Teacher
 from surgphase.pipeline.manifests import COMPLETED, DECODED, MINISET
 from surgphase.pipeline.timelines import manual_part, sample_labels, scorable
-from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example, folds
 from surgphase.video.recording import VideoError
 
@@ -50,17 +44,15 @@ class TeacherDataset(NamedTuple):
 
 
 def teacher_datasets(params: Params) -> list[TeacherDataset]:
-    """The teacher's, then each fold's. Folds read the features of the CNN before fine-tuning."""
+    """The teacher's, then each fold's."""
     miniset = MINISET.read()
 
-    def examples(operations: Sequence[Operation], view: int) -> dict[str, Example]:
-        folder = workspace.MINISET_FEATURES / str(view)
+    def examples(operations: Sequence[Operation]) -> dict[str, Example]:
+        folder = workspace.MINISET_FEATURES
         return {v.id: example(v, features_in(folder, v.id), params) for v in operations}
 
     def dataset(kept: Sequence[Operation], held: Sequence[Operation]) -> TeacherDataset:
-        view = int(bool(held))
-        val = list(examples(miniset.val, view).values())
-        return TeacherDataset(examples(kept, view), val, examples(held, view))
+        return TeacherDataset(examples(kept), list(examples(miniset.val).values()), examples(held))
 
     among = [miniset.train[i] for i in scorable(miniset)]
     splits = folds(miniset.train, miniset.folds, among)
@@ -78,11 +70,11 @@ def choose_pool(params: Params) -> list[str]:
         if each.split == "train" and (not each.timeline or each.timeline.segments)
     }
     if params.self_train.hold and workspace.POOL_FEATURES.exists():
-        training &= {path.stem for path in (workspace.POOL_FEATURES / "0").glob("*.parquet")}
+        training &= {path.stem for path in workspace.POOL_FEATURES.rglob("*.parquet")}
     return sorted(training - {each.id for each in MINISET.read().train})[: params.self_train.videos]
 
 
-def pool_examples(view: int) -> dict[str, Example]:
+def pool_examples() -> dict[str, Example]:
     """By content id, with no label. They stay in memory, since every fold reads them often."""
     return {
         path.stem: Example(
@@ -90,12 +82,12 @@ def pool_examples(view: int) -> dict[str, Example]:
             torch.full((pq.read_metadata(path).num_rows,), -1),
             manual=False,
         )
-        for path in sorted((workspace.POOL_FEATURES / str(view)).glob("[!.]*.parquet"))
+        for path in sorted(workspace.POOL_FEATURES.glob("[!.]*.parquet"))
     }
 
 
 def student_videos(params: Params) -> list[Operation]:
-    """The annotated ones, and the first few others by content id: each needs every sample."""
+    """The annotated ones, and the first few others by content id."""
     videos = COMPLETED.read()
     others = [each for each in videos if not manual_part(each).segments]
     if len(others) == len(videos):  # Then only reviews can teach it the order of the phases.
@@ -114,29 +106,27 @@ def student_examples(params: Params) -> tuple[list[Example], list[Example]]:
         )
     cnn = CNN.read(workspace.STUDENT_CNN if params.student.retrain_cnn else workspace.CNN)
     if params.student.retrain_cnn:
-        store.supersede("student's features", feature_paths(cnn, train[0]))
-    return _dense_examples(cnn, train, params)
+        store.supersede("student's features", [feature_path(cnn, train[0])])
+    return _embedded_examples(cnn, train, params)
 
 
 def miniset_examples(params: Params) -> tuple[list[Example], list[Example]]:
     """The same with nothing from the teacher: annotations, and the CNN that they alone tuned."""
     learnt = {each.id for each in student_videos(params)}
     train = [each for each in MINISET.read().train if each.id in learnt]
-    return _dense_examples(CNN.read(workspace.CNN), train, params)
+    return _embedded_examples(CNN.read(workspace.CNN), train, params)
 
 
-def _dense_examples(
+def _embedded_examples(
     cnn: CNN, train: Sequence[Operation], params: Params
 ) -> tuple[list[Example], list[Example]]:
-    """A causal model must not read the rows that a coarse pass filled in from later pictures."""
-
     def skip(error: VideoError) -> None:
         print(f"Not learnt from: {error}")
 
     val = MINISET.read().val
     paths = embed(cnn, [*train, *val], params.video, params.cluster, skip=skip)
     training, validation = (
-        [example(each, paths[each.id][0], params) for each in part if each.id in paths]
+        [example(each, paths[each.id], params) for each in part if each.id in paths]
         for part in (train, val)
     )
     return training, validation
@@ -151,52 +141,3 @@ def base_teacher(params: Params) -> Teacher | None:
     teacher = base.temporal("teacher") if (base := base_bundle(params)) else None
     assert teacher is None or isinstance(teacher, Teacher)
     return teacher
-
-
-@versioned  # By the bundle's format. Or a change to any temporal model would retrain the CNN.
-def _base_cnn(params: Params) -> CNN | None:
-    return base.cnn("teacher") if (base := base_bundle(params)) else None
-
-
-def _starting_cnn(train: Sequence[Operation], params: Params) -> CNN:
-    """Another's model's, or the backbone. It keeps 8 bits only if the pictures bear them."""
-    from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
-
-    if base := _base_cnn(params):
-        int8 = base.architecture.int8 and params.pretrain.int8
-        cnn = replace(base, architecture=replace(base.architecture, int8=int8))
-    else:
-        cnn = pretrained_cnn(params.pretrain, params.video.size)
-    stride = None
-    if base or not train:  # Then any of the archive's will do, as they have been sampled.
-        train = [each.operation for each in DECODED.read() if each.operation.split == "train"]
-        stride = STRIDE.read().seconds
-    videos = [pictures(v, params.video, stride_of(v, stride)) for v in train[:INT8_PICTURES]]
-    places = [(k + 0.5) / INT8_PICTURES for k in range(INT8_PICTURES)]
-    jpegs = [frames.jpeg(int(at * len(frames))) for at, frames in zip(places, cycle(videos))]
-    return checked_int8(cnn, jpegs)
-
-
-def tune_cnn(
-    train: Sequence[Operation],
-    val: Sequence[Operation],
-    params: Params,
-    journal: Journal = NO_JOURNAL,
-    learn: bool = True,
-) -> CNN:
-    """A CNN whose top is taught by these timelines, if there are any and it is to `learn`."""
-    # Here, since it brings timm and torchvision, which the stages after `embed` can do without.
-    from surgphase.training.cnn import Footage, fine_tune, pool_snippets, with_outside_detector
-
-    def footage(operation: Operation) -> Footage:
-        frames = pictures(operation, params.video)
-        labels = sample_labels(operation, len(frames), params)
-        return Footage(frames.jpeg, np.where(labels == len(params.phases), -1, labels))
-
-    cnn = _starting_cnn(train, params)
-    if not (train and learn):
-        return replace(cnn, tuned=cnn.tuned or [{}])
-    videos, groups = pool_snippets([footage(each) for each in train], [range(len(train))])
-    validation, phases = [footage(each) for each in val], len(params.phases)
-    cnn = fine_tune(cnn, videos, groups, validation, phases, params.pretrain, params.seed, journal)
-    return with_outside_detector(cnn, videos, phases)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from surgphase.archive.operations import Entry, Operation
-from surgphase.archive.tuning import TuningSet
 from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.core.workspace import TEACHER, WORK
@@ -31,6 +30,7 @@ class MiniSet:
     train: list[Operation]
     val: list[Operation]
     folds: int
+    tuned_on: tuple[str, ...] = ()  # The content ids whose labels the CNN has seen
 
 
 ANNOTATED = Manifest(WORK / "scan" / "annotated.json", Annotated)
@@ -40,7 +40,6 @@ RETRIES = Manifest(WORK / "scan" / "retries.json", dict[str, str])
 CHOSEN = Manifest(WORK / "sample" / "miniset.json", MiniSet)
 DECODED = Manifest(WORK / "frames" / "videos.json", list[Entry])
 MINISET = Manifest(WORK / "frames" / "miniset.json", MiniSet)
-TUNING = Manifest(WORK / "frames" / "tuning.json", TuningSet)  # As far as it can be decoded
 HELD_OUT = Manifest(WORK / "frames" / "held_out.json", list[Entry])
 UNDECODABLE = Manifest(WORK / "frames" / "problems.json", list[tuple[Entry, Problem]])
 UNFAMILIAR = Manifest(WORK / "labelled" / "problems.json", list[tuple[Entry, Problem]])

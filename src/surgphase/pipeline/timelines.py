@@ -37,5 +37,12 @@ def manual_part(operation: Operation) -> Timeline:
 
 
 def scorable(miniset: MiniSet) -> list[int]:
-    """The indices of the training videos that folds hold out: those with manual labels."""
-    return [i for i, each in enumerate(miniset.train) if manual_part(each).segments]
+    """The indices of the training videos that folds hold out.
+
+    They have manual labels, which have not reached the features through fine-tuning.
+    """
+    return [
+        i
+        for i, each in enumerate(miniset.train)
+        if manual_part(each).segments and each.id not in miniset.tuned_on
+    ]

@@ -28,7 +28,6 @@ SETTINGS = (
     "labels",
     "sample",
     "pretrain",
-    "embed",
     "teacher",
     "self_train",
     "student",

@@ -86,7 +86,7 @@ def _known_outside(video: Labelled) -> list[Stretch]:
 
 
 def outside_views(video: Labelled, params: Params) -> list[Stretch] | None:
-    """Found in every sample, since the run may have skipped most. None without a detector.
+    """Found in a picture or more a second, whatever the run's rate. None without a detector.
 
     Raises VideoError.
     """
@@ -100,13 +100,14 @@ def outside_views(video: Labelled, params: Params) -> list[Stretch] | None:
 
     if "outside.weight" not in read_weights(workspace.TEACHER)[0]:  # It is from version 0.1.
         return None
-    cnn, fps = CNN.read(workspace.CNN).only(0), params.video.fps
+    cnn, fps = CNN.read(workspace.CNN), max(params.video.fps, 1.0)
+    settings = params.video.model_copy(update={"fps": fps})
     if cnn.architecture.size != params.video.size:
         raise UserError("video.size has changed. Run `dvc repro` first, or give --no-blur.")
-    (decoded,) = decode_all([video.entry], params.video, params.cluster)
+    (decoded,) = decode_all([video.entry], settings, params.cluster)
     if isinstance(decoded, Problem):
         raise VideoError(Path(decoded.file), decoded.problem)
-    ((features,),) = embed(cnn, [decoded.operation], params.video).values()
+    (features,) = embed(cnn, [decoded.operation], settings).values()
     views = read_model(workspace.TEACHER, Teacher).outside.views(read_features(features))
     return merged(Stretch(k / fps, (k + 1) / fps) for k in views.nonzero()[:, 0].tolist())
 

@@ -7,7 +7,6 @@ from dataclasses import astuple, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from surgphase.archive.operations import Video
@@ -69,13 +68,6 @@ def store(
         annotation = Timeline.of([*annotation.stated[:-1], replace(last, end=duration)])
     change = _change(annotation, adds, overrules, vouched, views, overwrite)
     if (change.adds, change.overrules) != (adds, overrules):
-        times = np.arange(0, video.facts.duration * params.video.fps) / params.video.fps
-        manual = any(each.source == "manual" for each in vouched.stated)
-        if manual and annotation.over(vouched).states_at(times, params.phases).max() < 0:
-            raise UserError(
-                f"what was annotated lies between two samples at video.fps {params.video.fps:g}, "
-                "which would stop the next run. Annotate a longer stretch."
-            )
         write_review(video, change.adds, change.overrules)
     return change
 

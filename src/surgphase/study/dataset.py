@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from surgphase.archive.inventory import take_inventory
-from surgphase.archive.minisets import choose_miniset, eligible, require_labelled_sample
+from surgphase.archive.minisets import choose_miniset, eligible
 from surgphase.archive.operations import Entry, Operation
 from surgphase.cache.pictures import decode_all
 from surgphase.config.params import Params
@@ -60,10 +60,8 @@ class Dataset:
         for result in progress(results, "Sampling videos", len(self.entries)):
             if isinstance(result, Problem):
                 problems.append(result)
-                continue
-            entries.append(result)
-            if result.operation.timeline and result.operation.split != "test":
-                require_labelled_sample(result.name, result.operation, params.video.fps)
+            else:
+                entries.append(result)
         return replace(self, entries=entries, problems=problems)
 
     def split(self, name: str) -> list[Operation]:

@@ -6,7 +6,7 @@ one job at a time.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -27,7 +27,8 @@ from surgphase.models.backbone.cnn import CNN
 from surgphase.models.registry import create_model
 from surgphase.models.temporal import Kind, TemporalModel
 from surgphase.models.weights import read_model, write_model
-from surgphase.pipeline.datasets import example, tune_cnn
+from surgphase.pipeline.datasets import example
+from surgphase.pipeline.pretraining import starting_cnn, tuned_cnn
 from surgphase.pipeline.timelines import segmenter
 from surgphase.training.arst import train_arst
 from surgphase.training.examples import Example
@@ -36,8 +37,7 @@ from surgphase.training.temporal import train_classifier, train_temporal
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """One CNN. It is tuned alone: tops tuned together share their random augmentations, and
-    each would then depend on which others were asked for."""
+    """One CNN."""
 
     train: list[Operation]
     val: list[Operation]
@@ -58,12 +58,17 @@ class Tuning:
     def run(self) -> None:
         # A study asks what the annotations alone give.
         alone = self.params.model_copy(update={"start_from": None})
-        tune_cnn(self.train, self.val, alone, learn=self.learn).write(self.path)
+        cnn = (
+            tuned_cnn(self.train + self.val, alone)
+            if self.learn
+            else starting_cnn(self.train, alone)
+        )
+        cnn.write(self.path)
 
     def examples(self, operations: Sequence[Operation]) -> list[Example]:
         """The operations as this CNN sees them, labelled by their timelines."""
-        paths = embed(_read((self.path,)), operations, self.params.video)
-        return [example(each, paths[each.id][0], self.params) for each in operations]
+        paths = embed(_read(self.path), operations, self.params.video)
+        return [example(each, paths[each.id], self.params) for each in operations]
 
     def __str__(self) -> str:
         return f"Tuned a CNN on {len(self.train)} of the videos"
@@ -71,24 +76,21 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Embedding:
-    """One video's features from several CNNs, which share one pass through the frozen blocks."""
+    """One video's features from several CNNs."""
 
     operation: Operation
     cnns: tuple[Path, ...]
     video: VideoSettings
 
     def run(self) -> None:
-        embed(_read(self.cnns), [self.operation], self.video)
+        for path in self.cnns:
+            embed(_read(path), [self.operation], self.video)
 
     def __str__(self) -> str:
         return f"Took a video's features from {len(self.cnns)} of the CNNs"
 
 
-@lru_cache(maxsize=1)
-def _read(paths: tuple[Path, ...]) -> CNN:
-    """One CNN with the tops of all. A study's CNNs start from the same pretrained weights."""
-    first = CNN.read(paths[0])
-    return replace(first, tuned=[*first.tuned, *(CNN.read(path).tuned[0] for path in paths[1:])])
+_read = lru_cache(maxsize=1)(CNN.read)
 
 
 class Temporal(NamedTuple):
@@ -205,8 +207,7 @@ def _embeddings(uses: Sequence[tuple[Tuning, list[Operation]]]) -> list[Embeddin
         for each in operations:
             videos[each.id] = each
             cnns.setdefault(each.id, set()).add(cnn.path)
-    jobs = [
+    return [
         Embedding(each, tuple(sorted(cnns[each.id])), uses[0][0].params.video)
         for each in videos.values()
     ]
-    return sorted(jobs, key=lambda job: job.cnns)  # Neighbours then read the CNNs once.

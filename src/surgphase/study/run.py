@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from surgphase.archive.rate import at_next_rate
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.pipeline.publishing import deliver
@@ -25,6 +26,7 @@ def run_study(
     Without `sizes`, those of the paper's that the videos fill are taken.
     """
     found = Dataset.found(params)
+    params = at_next_rate(params, found.split("train"))
     draws = found.draws(sizes, repeats, params.seed)
     dataset = found.decoded(params)
     if len(dataset.entries) < len(found.entries):

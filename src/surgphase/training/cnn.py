@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,129 +17,150 @@ from torchvision.transforms import InterpolationMode, v2
 
 from surgphase.config.sections import PretrainSettings
 from surgphase.core.progress import progress
-from surgphase.models.backbone.cnn import CNN, Embedder, picture_tensor
-from surgphase.models.backbone.network import PREFIX
+from surgphase.models.backbone.cnn import CNN, picture_tensor
+from surgphase.models.backbone.network import PREFIX, cut
 from surgphase.models.outside import OutsideDetector
 from surgphase.models.runtime import device, parallel_map, pictures_at_once, precision
 from surgphase.training import Curve
-from surgphase.training.checkpoints import NO_JOURNAL, Journal, Stateful
-from surgphase.training.examples import SNIPPET, sample_weights
+from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.optimiser import BestCheckpoint, Optimiser
 
 VALIDATION_PICTURES = 256
-OUTSIDE_VIDEOS, OUTSIDE_PICTURES = 4, 512  # The most that a detector learns from, and of each
+OUTSIDE_SHARE = 0.125  # Of the pictures that are drawn, if there are outside views
+HOLD = 4.0  # The loss of an outside view for each unit of cosine distance from its untuned features
 BANK_BYTES = 2**28  # For the trunk's activations that are kept for reuse
 
 
-class Footage(NamedTuple):
-    """One video. At least one of its labels is known."""
+class LabelledPictures(NamedTuple):
+    """One video."""
 
     jpeg: Callable[[int], bytes]  # A sample's picture, by its index
-    labels: NDArray[np.int64]  # [T], -1 where unknown
+    labels: NDArray[np.int64]  # [T]: phase indices, their number for no operation, -1 where unknown
 
 
 class _Batch(NamedTuple):
-    videos: Tensor  # [batch]: the index of each picture's video
     inputs: Tensor  # Pictures, or the trunk's activations
-    labels: Tensor
+    labels: Tensor  # The number of phases for an outside view
 
 
-_Draw = tuple[int, bytes, int]  # Video, JPEG and label
+_Draw = tuple[bytes, int]  # JPEG and label
 
 
 def fine_tune(
     cnn: CNN,
-    videos: Sequence[Footage],
-    groups: Sequence[Sequence[int]],
-    validation: Sequence[Footage],
+    videos: Sequence[LabelledPictures],
+    features: Sequence[Callable[[], Tensor]],
+    validation: Sequence[LabelledPictures],
     phases: int,
     settings: PretrainSettings,
     seed: int,
     journal: Journal = NO_JOURNAL,
 ) -> CNN:
-    """One tuned top for each group of indices into `videos`, all from the same trunk passes.
+    """`cnn` with its top taught the phases. `features` fetch what it gives for each video now.
 
-    Videos take turns to give a picture, each drawing by its own labels alone, so a top owes
-    nothing to the labels outside its group. The largest group sets the steps and the batch size.
-    Augmented pictures pass the trunk a bank at a time, and the tops go over each bank
+    A classifier would draw the outside views within a phase towards that phase, and hide them from
+    any later detector. So they are found first, and are held to their present features instead.
+
+    Augmented pictures pass the trunk a bank at a time, and the top goes over each bank
     `settings.reuse` times (data echoing).
     """
-    trunk, original = cnn.halves()
+    size = cnn.architecture.size
+    trunk, top = cut(cnn.network(), cnn.architecture.frozen, size)
     cnn.architecture.for_inference(trunk)
 
     @torch.no_grad()
     def through_trunk(batch: _Batch) -> _Batch:
         return batch._replace(inputs=trunk(cnn.architecture.normalise(batch.inputs)))
 
-    def passed(draws: Iterator[_Draw], change: Callable[[Tensor], Tensor]) -> list[_Batch]:
-        """A batch of one for each draw."""
+    def passed(draws: Iterator[_Draw], change: Callable[[Tensor], Tensor]) -> _Batch:
         parts = iter(lambda: list(islice(draws, pictures_at_once())), [])
         changed = (b._replace(inputs=change(b.inputs)) for b in parallel_map(_unpack, parts))
-        return [
-            _Batch(*one)
-            for batch in parallel_map(through_trunk, changed)
-            for one in zip(*(column.split(1) for column in batch), strict=True)
-        ]
+        return _Batch(*map(torch.cat, zip(*parallel_map(through_trunk, changed), strict=True)))
 
-    size = cnn.architecture.size
     with torch.no_grad():
         blank = trunk(cnn.architecture.normalise(torch.zeros(1, 3, size, size)))
         with _mixed_precision():
-            width = original(blank).shape[1]
-    largest = max(groups, key=len)
-    labelled = sum(int((videos[i].labels >= 0).sum()) for i in largest)
-    steps = settings.total_steps(len(largest), math.ceil(labelled / settings.batch_size))
-    pictures_a_step = round(settings.batch_size * len(videos) / len(largest))
+            width = top(blank).shape[1]
+    known = [_has_phase(each.labels, phases) for each in videos]
+    whole_videos = max(1, round(sum(each.mean() for each in known)))
+    steps_an_epoch = math.ceil(sum(each.sum() for each in known) / settings.batch_size)
+    steps = settings.total_steps(whole_videos, steps_an_epoch)
     needed = max(1, math.ceil(steps / settings.reuse))
-    banks = math.ceil(needed / max(1, BANK_BYTES // (pictures_a_step * blank.nbytes)))
+    banks = math.ceil(needed / max(1, BANK_BYTES // (settings.batch_size * blank.nbytes)))
     epoch = math.ceil(needed / banks)  # The steps that go once over a bank
     plain_vit = is_model_in_modules(cnn.architecture.name, ["vision_transformer"])
     patches = settings.patches if plain_vit and blank.dim() == 3 else 1
 
     checked = None
     if validation:
-        some = islice(_draws(validation, 0, seed), VALIDATION_PICTURES)
-        checked = _joined(passed(some, lambda pictures: pictures))
-    learners = [_Learner(original, width, phases, settings, steps, checked) for _ in groups]
+        chances = np.concatenate([_chances(each.labels, phases, 0) for each in validation])
+        drawn = _draws(validation, chances, VALIDATION_PICTURES, np.random.default_rng(seed))
+        checked = passed(drawn, lambda pictures: pictures)
+    learner = _Learner(top, width, phases, settings, steps, checked)
 
-    augment = _augmentation(settings.augmentation, size)
-    parts = [part for learner in learners for part in learner.parts]
-    remaining = journal.steps(steps, parts, learners[0].curve)
-    span, pictures_a_bank = epoch * settings.reuse, epoch * pictures_a_step
-    draws = _draws(videos, settings.balance, seed, skip=remaining.first // span * pictures_a_bank)
-    bank: list[_Batch] = []
+    videos, chances = _with_outside_views(videos, features, phases, settings.balance)
+    augment, span, bank = _augmentation(settings.augmentation, size), epoch * settings.reuse, None
+    remaining = journal.steps(steps, [learner.optimiser, learner.checkpoint], learner.curve)
     for step in progress(remaining, "Fine-tuning the CNN"):
-        if step % span == 0 or not bank:
-            bank.clear()
-            torch.manual_seed(int(np.random.default_rng([seed, step // span]).integers(2**32)))
-            bank += passed(islice(draws, pictures_a_bank), augment)
-        for group, learner in zip(groups, learners, strict=True):
-            own = [each for each in bank if int(each.videos) in group]
-            order = np.random.default_rng([seed, step // epoch]).permutation(len(own))
-            if len(chosen := np.array_split(order, epoch)[step % epoch]):
-                batch = _joined([own[i] for i in chosen])
-                inputs = _drop_patches(batch.inputs, patches, np.random.default_rng([step, seed]))
-                learner.step(inputs, batch.labels, round(pictures_at_once() / patches))
-            learner.checkpoint.after(step + 1)
-    return replace(cnn, tuned=[learner.tuned() for learner in learners])
+        if step % span == 0 or bank is None:
+            random = np.random.default_rng([seed, step // span])
+            torch.manual_seed(int(random.integers(2**32)))
+            bank = passed(_draws(videos, chances, epoch * settings.batch_size, random), augment)
+        order = np.random.default_rng([seed, step // epoch]).permutation(len(bank.labels))
+        chosen = torch.from_numpy(np.split(order, epoch)[step % epoch])
+        inputs = _drop_patches(bank.inputs[chosen], patches, np.random.default_rng([step, seed]))
+        learner.step(inputs, bank.labels[chosen], round(pictures_at_once() / patches))
+        learner.checkpoint.after(step + 1)
+    tuned = {n.removeprefix(PREFIX): w for n, w in top.named_parameters() if w.requires_grad}
+    return replace(cnn, weights=cnn.weights | {n: w.detach().cpu() for n, w in tuned.items()})
 
 
-def with_outside_detector(cnn: CNN, videos: Sequence[Footage], phases: int) -> CNN:
-    """Fitted to the untuned top's features of the most fully annotated videos."""
-    embedder, annotated = Embedder(replace(cnn, tuned=[{}])), []
-    fullest = sorted(videos, key=lambda each: -(each.labels >= 0).mean())
-    for jpeg, labels in fullest[:OUTSIDE_VIDEOS]:
-        known = np.flatnonzero(labels >= 0)
-        kept = known[:: math.ceil(len(known) / OUTSIDE_PICTURES)]
-        [features] = embedder(map(jpeg, kept.tolist()))
-        annotated.append((features.clone, torch.from_numpy(labels[kept])))
-    detector = OutsideDetector(features.shape[1])
-    detector.fit(annotated, [], phases)
-    return cnn.with_detector(detector)
+def _with_outside_views(
+    videos: Sequence[LabelledPictures],
+    features: Sequence[Callable[[], Tensor]],
+    phases: int,
+    balance: float,
+) -> tuple[list[LabelledPictures], NDArray[np.float64]]:
+    """The videos with the label `phases` at just their outside views, and each sample's chance."""
+    detector = OutsideDetector(features[0]().shape[1])
+    pairs = list(zip(features, videos, strict=True))
+    detector.fit([(fetch, torch.from_numpy(each.labels)) for fetch, each in pairs], [], phases)
+    marked = []
+    for fetch, (jpeg, labels) in pairs:
+        known, outside = _has_phase(labels, phases), detector.views(fetch()).numpy()
+        if not (known & ~outside).any():  # A person's word outweighs the detector's.
+            outside &= ~known
+        marked.append(LabelledPictures(jpeg, np.select([outside, known], [phases, labels], -1)))
+    inside = np.concatenate([_chances(each.labels, phases, balance) for each in marked])
+    views = np.concatenate([each.labels == phases for each in marked])
+    anchors = OUTSIDE_SHARE * views / max(1, views.sum())
+    return marked, (1 - OUTSIDE_SHARE) * inside / inside.sum() + anchors
 
 
-def _joined(batches: Sequence[_Batch]) -> _Batch:
-    return _Batch(*map(torch.cat, zip(*batches, strict=True)))
+def _has_phase(labels: NDArray[np.int64], phases: int) -> NDArray[np.bool_]:
+    return (labels >= 0) & (labels < phases)
+
+
+def _chances(labels: NDArray[np.int64], phases: int, balance: float) -> NDArray[np.float64]:
+    """How often each of a video's samples is drawn. They add up to its share that has a phase."""
+    known, chances = _has_phase(labels, phases), np.zeros(len(labels))
+    weights = np.bincount(labels[known])[labels[known]] ** -float(balance)
+    chances[known] = known.mean() * weights / weights.sum()
+    return chances
+
+
+def _draws(
+    videos: Sequence[LabelledPictures],
+    chances: NDArray[np.float64],
+    count: int,
+    random: np.random.Generator,
+) -> Iterator[_Draw]:
+    """`chances` are those of all the videos' samples, one video after another."""
+    starts = np.cumsum([0, *(len(each.labels) for each in videos)])
+    for drawn in random.choice(len(chances), count, p=chances / chances.sum()):
+        video = int(starts.searchsorted(drawn, "right")) - 1
+        sample = int(drawn - starts[video])
+        yield videos[video].jpeg(sample), int(videos[video].labels[sample])
 
 
 def _drop_patches(tokens: Tensor, share: float, random: np.random.Generator) -> Tensor:
@@ -155,18 +176,19 @@ def _drop_patches(tokens: Tensor, share: float, random: np.random.Generator) -> 
 
 
 class _Learner:
-    """A copy of the top, with a classifier on it."""
+    """The top, with a classifier on it."""
 
     def __init__(
         self,
-        original: nn.Module,
+        top: nn.Module,
         width: int,
         phases: int,
         settings: PretrainSettings,
         steps: int,
         validation: _Batch | None,
     ) -> None:
-        self._top, head = copy.deepcopy(original), nn.Linear(width, phases, device=device())
+        self._top, self._untuned, self._phases = top, copy.deepcopy(top), phases
+        self._head = head = nn.Linear(width, phases, device=device())
         nn.init.zeros_(head.weight)  # Random errors from the head would scramble the features.
         nn.init.zeros_(head.bias)
         self._classifier = nn.Sequential(self._top, head)
@@ -175,31 +197,31 @@ class _Learner:
             {"params": [each for each in self._top.parameters() if each.requires_grad]},
             {"params": list(head.parameters()), "lr": settings.head_learning_rate},
         ]
-        self._optimiser = Optimiser(groups, settings, steps)
+        self.optimiser = Optimiser(groups, settings, steps)
         score = (
             (lambda: self._accuracy(validation.inputs, validation.labels)) if validation else None
         )
         self.checkpoint = BestCheckpoint(self._classifier, steps, score)
-        self.parts: list[Stateful] = [self._optimiser, self.checkpoint]
-        self.curve = Curve(self._optimiser.curve, self.checkpoint.curve)
+        self.curve = Curve(self.optimiser.curve, self.checkpoint.curve)
 
     def step(self, activations: Tensor, labels: Tensor, at_once: int) -> None:
-        def losses() -> Iterator[Tensor]:
-            for first in range(0, len(labels), at_once):
-                part = slice(first, first + at_once)
-                with _mixed_precision():
-                    logits = self._classifier(activations[part]).float()
-                loss = F.cross_entropy(logits, labels[part], label_smoothing=self._smoothing)
-                yield loss * len(logits) / len(labels)
+        parts = zip(activations.split(at_once), labels.split(at_once), strict=True)
+        self.optimiser.step(self._loss(*part) / len(labels) for part in parts)
 
-        self._optimiser.step(losses())
-
-    def tuned(self) -> dict[str, Tensor]:
-        return {
-            name.removeprefix(PREFIX): each.detach().cpu()
-            for name, each in self._top.named_parameters()
-            if each.requires_grad
-        }
+    def _loss(self, activations: Tensor, labels: Tensor) -> Tensor:
+        """The sum of each phase's cross-entropy, and of how far each outside view has turned."""
+        outside = labels == self._phases
+        with _mixed_precision():
+            features = self._top(activations)
+            logits = self._head(features[~outside]).float()
+        loss = F.cross_entropy(
+            logits, labels[~outside], reduction="sum", label_smoothing=self._smoothing
+        )
+        if outside.any():
+            with torch.no_grad(), _mixed_precision():
+                anchors = self._untuned(activations[outside]).float()
+            loss = loss + HOLD * (1 - F.cosine_similarity(features[outside].float(), anchors)).sum()
+        return loss
 
     def _accuracy(self, activations: Tensor, labels: Tensor) -> float:
         with torch.no_grad(), _mixed_precision():
@@ -211,23 +233,10 @@ def _mixed_precision() -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=precision() == torch.bfloat16)
 
 
-def _draws(videos: Sequence[Footage], balance: float, seed: int, skip: int = 0) -> Iterator[_Draw]:
-    """Without end, from each video in turn, after the first `skip`."""
-    generators = np.random.default_rng(seed).spawn(len(videos))
-    for turn in count():
-        index = turn % len(videos)
-        jpeg, labels = videos[index]
-        known = np.flatnonzero(labels >= 0)
-        weights = np.bincount(labels[known])[labels[known]] ** -float(balance)
-        sample = int(generators[index].choice(known, p=weights / weights.sum()))
-        if turn >= skip:
-            yield index, jpeg(sample), int(labels[sample])
-
-
 def _unpack(draws: Iterable[_Draw]) -> _Batch:
-    videos, jpegs, labels = zip(*draws, strict=True)
+    jpegs, labels = zip(*draws, strict=True)
     pictures = torch.stack([picture_tensor(jpeg) for jpeg in jpegs])
-    return _Batch(torch.tensor(videos), pictures.to(device()), torch.tensor(labels).to(device()))
+    return _Batch(pictures.to(device()), torch.tensor(labels).to(device()))
 
 
 def _augmentation(name: str, size: int) -> Callable[[Tensor], Tensor]:
@@ -244,31 +253,3 @@ def _augmentation(name: str, size: int) -> Callable[[Tensor], Tensor]:
     # A GPU would wait for Python, so there a few pictures share each random change.
     compose, alike = v2.Compose(changes), 1 if device().type == "cpu" else 8
     return lambda pictures: torch.cat([compose(part) for part in pictures.split(alike)])
-
-
-def pool_snippets(
-    videos: Sequence[Footage], groups: Sequence[Sequence[int]]
-) -> tuple[list[Footage], list[list[int]]]:
-    """The same labelled samples and groups, as videos that each deserve a turn to give a picture.
-
-    Snippets are dealt out to as many new videos as they are worth, or else to the fuller videos.
-    One that some group leaves out stays as it is, so that its labels cannot reach that group.
-    """
-    sample_weight = sample_weights(each.labels for each in videos)
-    shared = set(groups[0]).intersection(*groups)
-    snippets = sorted(i for i in shared if sample_weight[i] < SNIPPET)
-    others = [i for i in range(len(videos)) if i not in snippets]
-    spare = [(i, int(t)) for i in snippets for t in np.flatnonzero(videos[i].labels >= 0)]
-
-    def joined(samples: Sequence[tuple[int, int]]) -> Footage:
-        labels = np.array([videos[i].labels[t] for i, t in samples])
-        return Footage(lambda k: videos[samples[k][0]].jpeg(samples[k][1]), labels)
-
-    pooled = [videos[i] for i in others]
-    if pools := int(sample_weight[snippets].sum()):
-        pooled += [joined(spare[k::pools]) for k in range(pools)]
-    elif spare:
-        own = [[(i, t) for t in range(len(videos[i].labels))] for i in others]
-        pooled = [joined(samples + spare[k :: len(own)]) for k, samples in enumerate(own)]
-    added = range(len(others), len(pooled))
-    return pooled, [[*(k for k, i in enumerate(others) if i in group), *added] for group in groups]

@@ -1,7 +1,7 @@
 """A named video on its way to a model. It needs no torch, so it can decode while torch loads."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from surgphase.core.progress import progress
 from surgphase.errors import UserError
 from surgphase.video.decode.child import sample_in_child
 from surgphase.video.recording import Recording, VideoError, blame, numbered_series
-from surgphase.video.sampling import Pass, Sample, next_sample
+from surgphase.video.sampling import Sample, next_sample
 
 
 def with_frame_rate(settings: VideoSettings, frame_rate: float | None) -> VideoSettings:
@@ -43,22 +43,14 @@ def check_video(path: Path, settings: VideoSettings) -> None:
 class Playback:
     """Decodes from the moment it is made until it is read to the end or closed."""
 
-    def __init__(
-        self,
-        path: Path,
-        settings: VideoSettings,
-        show_progress: bool = False,
-        stride: float | None = None,
-    ) -> None:
-        """With a `stride`, `samples` are those of a coarse pass."""
+    def __init__(self, path: Path, settings: VideoSettings, show_progress: bool = False) -> None:
         check_video(path, settings)
-        self.path, self.stride = path, stride
+        self.path = path
         self.duration = 0.0
         """In seconds, once the last sample has been read."""
         self._settings, self._show_progress = settings, show_progress
-        self._recording = Recording(path.name, (path,))
         expect = self._expect if show_progress else None
-        self._decoded = sample_in_child(self._recording, settings, expect, Pass(stride))
+        self._decoded = sample_in_child(Recording(path.name, (path,)), settings, expect)
 
     def samples(self) -> Iterator[Sample]:
         """Raises VideoError if there is none."""
@@ -66,19 +58,11 @@ class Playback:
         if (first := next(decoded, None)) is None:
             raise VideoError(self.path, "is too short to give a sample.")
         samples = chain([first], decoded)
-        rate = 1 / self.stride if self.stride else self._settings.fps
-        return self._shown(samples, self.path.name, next_sample(self.duration, rate))
-
-    def again(self, numbers: Sequence[int]) -> Iterator[Sample]:
-        """A fine pass, once `samples` have been read."""
-        self._decoded = sample_in_child(self._recording, self._settings, None, Pass(None, numbers))
-        return self._shown(self._decoded, "Near changes", len(numbers))
+        count = next_sample(self.duration, self._settings.fps)
+        return progress(samples, self.path.name, count) if self._show_progress else samples
 
     def close(self) -> None:
         self._decoded.close()
-
-    def _shown(self, samples: Iterator[Sample], title: str, count: int) -> Iterator[Sample]:
-        return progress(samples, title, count) if self._show_progress else samples
 
     def _expect(self, seconds: float) -> None:
         self.duration = seconds

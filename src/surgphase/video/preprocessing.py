@@ -110,11 +110,10 @@ class Framer:
     The crop is stretched to a square, so the shape of the source's pixels makes no difference.
     """
 
-    def __init__(self, settings: VideoSettings, sparse: bool = False) -> None:
-        """Samples that are `sparse` lie far apart, so only the last few vote on the border."""
-        self._settings, self._rate = settings, 0 if sparse else settings.fps
+    def __init__(self, settings: VideoSettings) -> None:
+        self._settings = settings
         self._layout: tuple[int, int, int] | None = None
-        self._border = Border(self._rate)
+        self._border = Border(self._settings.fps)
         self._upright: Image.Transpose | None = None
         self._cutter: tuple[object, av.filter.Graph] | None = None
         self._thumbnails, self._shrinker, self._pictures = (VideoReformatter() for _ in range(3))
@@ -125,7 +124,7 @@ class Framer:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
         if (layout := (frame.width, frame.height, frame.rotation)) != self._layout:
             self._layout, self._upright = layout, upright(frame)
-            self._border = Border(self._rate)
+            self._border = Border(self._settings.fps)
         box = Box()
         if self._settings.crop_border:
             box = self._border(self._thumbnail(frame))

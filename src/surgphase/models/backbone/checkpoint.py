@@ -91,11 +91,11 @@ def _unpickled(path: Path) -> object:
 
 
 def _safetensors(path: Path) -> State:
-    """Of a bundle's CNN, the fine-tuned weights."""
+    """A CNN that surgphase wrote may have an earlier format's layout."""
     with safe_open(path, "pt") as file:
         if "arguments" not in (file.metadata() or {}):
             return load_file(path)
-    return CNN.read(path).weights(0)
+    return CNN.read(path).weights
 
 
 def _flattened(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:

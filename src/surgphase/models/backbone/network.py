@@ -1,7 +1,6 @@
-"""A timm network, cut into a frozen trunk and a top that is fine-tuned.
+"""A timm network, and for fine-tuning its cut into a frozen trunk and a top.
 
-Several tops can share one pass through the trunk, which is most of the work. Both halves stay in
-evaluation mode: batches from a few videos would spoil BatchNorm's statistics.
+Both halves stay in evaluation mode: batches from a few videos would spoil BatchNorm's statistics.
 """
 
 import inspect

@@ -80,7 +80,7 @@ def checked_int8(cnn: CNN, jpegs: Sequence[bytes]) -> CNN:
 def int8_error(cnn: CNN, jpegs: Sequence[bytes]) -> float:
     """The distance from float32's features, over their distance from their own mean."""
     exact = cnn.architecture.create()
-    exact.load_state_dict(cnn.weights(0) if cnn.tuned else cnn.pretrained)
+    exact.load_state_dict(cnn.weights)
     rounded = copy.deepcopy(exact)
     unfuse_attention(rounded, cpu_precision())
     make_integer(rounded, cpu_precision())

@@ -16,14 +16,13 @@ import threading
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import astuple
-from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
 from surgphase.config.sections import VideoSettings
 from surgphase.video.decode.reader import probe, sample
 from surgphase.video.recording import Recording, VideoError, VideoFacts
-from surgphase.video.sampling import DENSE, Pass, Sample
+from surgphase.video.sampling import Sample
 
 # What is decoded before the consumer asks for it: 4,096 samples of 224 pixels, about 60 MB. It
 # waits in the child, which so goes on while an import holds the parent's interpreter.
@@ -32,7 +31,6 @@ _MOST_AHEAD = 4096
 _RECEIVED_AHEAD = 64
 _PIPE_BYTES = 2**16
 _BYTES_A_STALL = 2**30  # What a slow share is expected to deliver in `stall_seconds`.
-_VIDEO_A_STALL = 600  # About as much, in seconds of video
 _HEAD = struct.Struct("<cdI")  # A reply's kind, its seconds, and the size of its body.
 _ASKED, _PROBED, _SAMPLE, _DONE, _FAILED, _DIED = b"a", b"p", b"s", b"d", b"f", b"x"
 
@@ -83,14 +81,13 @@ def sample_in_child(
     recording: Recording,
     settings: VideoSettings,
     expect: Callable[[float], None] | None = None,
-    which: Pass = DENSE,
 ) -> Generator[Sample, None, float]:
     """Like `sample`. Also raises VideoError if the decoder crashes or stalls.
 
     Decoding begins with this call and runs ahead, until the generator ends or is closed. Errors
     come when it is read. `expect` is told the likely duration just before the first sample.
     """
-    samples = _samples(recording, settings, expect, which)
+    samples = _samples(recording, settings, expect)
     next(samples)
     return samples
 
@@ -99,13 +96,10 @@ def _samples(
     recording: Recording,
     settings: VideoSettings,
     expect: Callable[[float], None] | None,
-    which: Pass,
 ) -> Generator[Sample, None, float]:
     """The first is no sample, and only says that the child is at work."""
     jobs = [_PROBED, _SAMPLE] if expect else [_SAMPLE]
-    skipped = max((b - a for a, b in pairwise([0, *(which.samples or ())])), default=0)
-    patience = settings.stall_seconds * (1 + skipped / settings.fps / _VIDEO_A_STALL)
-    with closing(_replies(jobs, recording, settings, patience, which)) as replies:
+    with closing(_replies(jobs, recording, settings, settings.stall_seconds)) as replies:
         for kind, seconds, body in replies:
             if kind in (_ASKED, _SAMPLE):
                 yield Sample(seconds, body)
@@ -126,13 +120,12 @@ def _replies(
     recording: Recording,
     settings: VideoSettings,
     patience: float,
-    which: Pass = DENSE,
 ) -> Generator[tuple[bytes, float, bytes], None, None]:
     """A child's replies to these jobs, between `_ASKED`, which comes at once, and `_DONE`."""
     child, reusable, kind = _take_child(), False, b""
     try:
         parts = list(map(str, recording.parts))
-        child.ask([str(Path.cwd()), parts, settings.model_dump(), b"".join(jobs).decode(), which])
+        child.ask([str(Path.cwd()), parts, settings.model_dump(), b"".join(jobs).decode()])
         yield _ASKED, 0, b""
         while kind != _DONE:
             try:
@@ -204,11 +197,11 @@ def _serve() -> None:
     threading.Thread(target=send, daemon=True).start()
     threading.Thread(target=take_jobs, daemon=True).start()
     while True:
-        folder, parts, values, asked, which = json.loads(jobs.get())
+        folder, parts, values, asked = json.loads(jobs.get())
         os.chdir(folder)
         recording, settings = Recording("", tuple(map(Path, parts))), VideoSettings(**values)
         unsent.maxsize = min(_MOST_AHEAD, _AHEAD_PIXELS // settings.size**2)
-        samples = sample(recording, settings, Pass(*which))
+        samples = sample(recording, settings)
         try:
             if _PROBED in asked.encode():
                 facts = probe(recording, settings)

@@ -25,7 +25,7 @@ from surgphase.video.recording import (
     check_size,
     numbered_series,
 )
-from surgphase.video.sampling import DENSE, Pass, Sample, Sampler, Shown
+from surgphase.video.sampling import Sample, Sampler, Shown
 
 
 class FrameFolder:
@@ -63,7 +63,6 @@ class FrameFolder:
     def frames(self, start: float, sampler: Sampler) -> Generator[Shown, None, None]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
         for file, time, until in zip(self._files, self._times, self._times[1:], strict=False):
-            sampler.offer(start + time, cheap=True)
             if sampler.place(start + time) < sampler.place(start + until):
                 yield Shown(start + time, _read(file))
         self.end = start + self._times[-1]
@@ -149,21 +148,17 @@ def numbering(recording: Recording, settings: VideoSettings, rate: float) -> Num
     )
 
 
-def sample(
-    recording: Recording, settings: VideoSettings, which: Pass = DENSE
-) -> Generator[Sample, None, float]:
-    """Yield the samples, and return the seconds read: the duration, unless a fine pass ends early.
+def sample(recording: Recording, settings: VideoSettings) -> Generator[Sample, None, float]:
+    """Yield the samples, and return the duration.
 
     A VideoError may come after the last sample, so keep nothing until the generator has ended.
     """
-    sampler, end = which.sampler(settings), 0.0
+    sampler, end = Sampler(settings), 0.0
     for part in open_parts(recording, settings):
         with blame(part.path), closing(part.frames(end, sampler)) as frames:
             for shown in frames:
                 check_duration(shown.time)
                 yield from sampler.show(shown)
-                if sampler.done:
-                    return shown.time
             end = part.end
             check_duration(end)
             yield from sampler.until(end)

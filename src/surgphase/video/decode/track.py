@@ -97,16 +97,10 @@ class Track:
         def seconds(stamp: int) -> float:
             return start + (stamp - self._clock.rounding - self.origin) / SECOND
 
-        def offered(sampler: Sampler) -> Iterator[Packet]:
-            for packet in self._packets:
-                if packet.pts is not None:
-                    sampler.offer(seconds(packet.pts), packet.is_keyframe)
-                yield packet
-
         steps: Iterable[Step] = map(Step, self._packets)
         if sampler and self._clock.knows_packets:
             steps = plan(
-                offered(sampler),
+                self._packets,
                 lambda stamp: sampler.place(seconds(stamp)),
                 self._codec,
                 self.first.interlaced_frame,
@@ -119,8 +113,6 @@ class Track:
             stamp = following if stamp is None else stamp - self.lag
             following = stamp + frame.duration
             self._check_losses(awaited, stamp)
-            if sampler and not self._clock.knows_packets:
-                sampler.offer(seconds(stamp), cheap=True)
             yield Shown(seconds(stamp), frame)
         self._check_losses(awaited, self._clock.end)
 
