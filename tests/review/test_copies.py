@@ -89,7 +89,7 @@ def test_a_copy_is_small_plain_h264_with_true_colours_and_no_sound_or_metadata(t
     assert content.index(b"moov") < content.index(b"mdat")
     with av.open(path) as container:
         (stream,) = container.streams
-        assert (stream.codec_context.name, stream.pix_fmt) == ("h264", "yuv420p")
+        assert (stream.codec_context.name, stream.codec_context.pix_fmt) == ("h264", "yuv420p")
         rgb = next(container.decode(stream)).to_ndarray(format="rgb24")
     assert rgb.shape == (360, 640, 3)
     assert rgb.mean(axis=(0, 1)) == pytest.approx((200, 60, 40), abs=6)

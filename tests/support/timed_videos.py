@@ -68,8 +68,9 @@ def write_video(
     defaults |= {"qmax": "4"} if codec in ("mpeg2video", "mpeg4", "wmv2") else {}
     with av.open(path, "w", format=container, options=container_options) as output:
         stream = output.add_stream(codec, rate, options=defaults | (options or {}))
-        stream.height, stream.width = draw(first).shape[:2]
-        stream.pix_fmt, stream.codec_context.time_base, stream.thread_count = pix_fmt, base, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = draw(first).shape[:2]
+        encoder.pix_fmt, encoder.time_base, encoder.thread_count = pix_fmt, base, 1
         if prepare:
             prepare(stream)
         audio = output.add_stream("aac", 8000, layout="mono") if sound else None

@@ -114,7 +114,8 @@ def test_a_program_stream_keeps_its_gaps_and_carries_on_after_a_restart(tmp_path
         return rgb
 
     times = [n / 25 for n in range(250) if n != 20 and not 60 <= n < 110]
-    how = {"codec": codec, "draw": large, "options": {"bf": str(bf), "qp": "12"}}
+    quality = {"qp": "12"} if codec == "libx264" else {}
+    how = {"codec": codec, "draw": large, "options": {"bf": str(bf), **quality}}
     one = write_video(tmp_path / "1.mpg", times=times, tick=Fraction(1, 25), **how)
     two = write_video(tmp_path / "2.mpg", 30, first=len(times), **how)
     (tmp_path / "a.mpg").write_bytes(one.read_bytes() + two.read_bytes())
@@ -127,7 +128,7 @@ def test_dropped_frames_in_avi_keep_their_time(tmp_path, bf):
     path = tmp_path / "a.avi"
     with av.open(path, "w") as output:
         stream = output.add_stream("libx264", 25, width=80, height=48, options={"bf": bf})
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         for number in kept:
             frame = av.VideoFrame.from_ndarray(picture(number))
             frame.pts = number

@@ -68,7 +68,7 @@ def test_an_mp4_with_its_index_at_the_end_from_a_server_that_cannot_seek(tmp_pat
     def noise(number):
         return np.random.default_rng(number).integers(0, 255, (96, 128, 3), np.uint8)
 
-    path = write_video(tmp_path / "a.mp4", 60, draw=noise)
+    path = write_video(tmp_path / "a.mp4", 400, draw=noise)  # More than FFmpeg keeps in hand
     address = serve(http(path.read_bytes(), path.stat().st_size))
     with pytest.raises(UserError, match="index at the start"):
         next(watch(f"http://{address}/a.mp4", settings(), print))
@@ -199,7 +199,7 @@ def test_a_certificate_must_be_trusted_and_name_the_host(tmp_path, serve, certif
     source = rtsp_camera(path) if scheme == "rtsps" else http(path.read_bytes())
 
     def first(secure, ca_file):
-        url = f"{scheme}://{serve(secure(source))}/a.ts"
+        url = f"{scheme}://{serve(*[secure(source)] * (2 if scheme == 'https' else 1))}/a.ts"
         with closing(watch(url, settings(), print, ca_file=ca_file)) as samples:
             return next(samples)
 
@@ -222,8 +222,8 @@ def test_a_playlists_parts_are_verified_too(tmp_path, serve, certified):
         part = serve(*[showing(http(path.read_bytes(), path.stat().st_size))] * 2)
         lines = ["#EXTM3U", "#EXT-X-TARGETDURATION:4", "#EXTINF:4,", f"https://{part}/a.ts"]
         text = "\n".join([*lines, "#EXT-X-ENDLIST", ""]).encode()
-        address = serve(*[secure(http(text, len(text), "application/vnd.apple.mpegurl"))] * 3)
-        return list(watch(f"https://{address}/a.m3u8", settings(fps=5), print, ca_file=ours))
+        address = serve(*[secure(http(text, len(text), "application/vnd.apple.mpegurl"))] * 2)
+        return list(watch(f"https://{address}/live", settings(fps=5), print, ca_file=ours))
 
     assert samples(secure) == list(sample(recording(path), settings(fps=5)))
     with pytest.raises(UserError, match="certificate was refused"):

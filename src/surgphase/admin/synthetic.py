@@ -110,7 +110,8 @@ def write_video(
     with atomic(path) as partial, av.open(str(partial), "w", format="mp4") as container:
         options = {"preset": "ultrafast", "crf": "26", "g": str(5 * FRAME_RATE), "threads": "1"}
         stream = container.add_stream("h264", FRAME_RATE, options)
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
         for time, look, resting, fogged in zip(times, shown, idle, useless, strict=True):
             if time < timeline.segments[0].start / 3:
                 picture = scene.test_pattern()

@@ -95,8 +95,8 @@ class Footage:
         with atomic(path) as partial, av.open(partial, "w", "mp4", options) as output:
             output.set_chapters(self._chapters(times, labels))
             stream = output.add_stream("libx264", self._rate, options=_X264)
-            stream.width, stream.height, stream.pix_fmt = *self._size, "yuv420p"
             codec = stream.codec_context
+            codec.width, codec.height, codec.pix_fmt = *self._size, "yuv420p"
             codec.colorspace, codec.color_range = _BT709, ColorRange.MPEG
             reformatter = VideoReformatter()
             for number, time in enumerate(progress(times.tolist(), f"Writing {path.name}")):

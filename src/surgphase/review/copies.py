@@ -77,8 +77,9 @@ def _encode(
         if hidden:
             output.metadata["comment"] = _comment(hidden)
         stream = output.add_stream("libx264", RATE, options=_X264)
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
-        stream.codec_context.colorspace, stream.codec_context.color_range = _BT601, ColorRange.MPEG
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
+        codec.colorspace, codec.color_range = _BT601, ColorRange.MPEG
         reformatter = VideoReformatter()
         for number, sample in enumerate(samples):
             frame = reformatter.reformat(

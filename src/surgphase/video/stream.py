@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from av.container import InputContainer
 from surgphase.config.sections import VideoSettings
 from surgphase.errors import UserError
 from surgphase.video.decode.clock import Packet, container_name
-from surgphase.video.decode.track import Track, demux, video_stream
+from surgphase.video.decode.track import Track, area, demux, video_stream
 from surgphase.video.recording import Unusable
 from surgphase.video.sampling import Sample, Sampler
 
@@ -39,6 +39,7 @@ _UNTRUSTED = (
 )
 
 
+_HLS_MARK = b"#EXTM3U"
 _PLAYLISTS = {"hls", "dash", "sdp"}  # Their size is that of the list, not of the video.
 _END_SLACK_SECONDS = 0.5
 _OUTRUN_SECONDS = 2.0
@@ -95,25 +96,35 @@ def open_source(source: str, timeout: float, ca_file: str | None = None) -> Inpu
     else:
         driver, source = "v4l2", f"/dev/video{source}" if source.isdecimal() else source
     # Opening may have to wait for a keyframe as well.
-    opened = partial(av.open, mode="r", metadata_errors="replace", timeout=(2 * timeout, timeout))
-    container = opened(source, format=driver, container_options=options)
-    if container.format.name != "hls" or not _TLS.match(source):
-        return container
-    # FFmpeg verifies a playlist's first request alone, so the others are made here.
-    container.close()
-    fetch = partial(_fetch, _authorities(ca_file), timeout)
-    return opened(
-        fetch(source, {})[0],  # The names in it count from where a redirect leads.
-        format="hls",
-        container_options=options | {"http_persistent": "0"},
-        io_open=lambda url, _, wanted: io.BytesIO(fetch(url, wanted)[1]),
-    )
+    opened = partial(av.open, mode="r", timeout=(2 * timeout, timeout))
+    if source.lower().startswith("https://"):
+        trusted = _authorities(ca_file)
+        # FFmpeg would verify a playlist's parts without `ca_file`, so they are fetched here.
+        if playlist := _playlist(trusted, timeout, source):
+            return opened(
+                playlist,
+                format="hls",
+                options=options | {"http_persistent": "0"},
+                io_open=lambda url, _, wanted: io.BytesIO(_fetch(trusted, timeout, url, wanted)),
+            )
+    return opened(source, format=driver, options=options)
 
 
-def _fetch(
-    trusted: ssl.SSLContext, timeout: float, url: str, options: dict[str, str]
-) -> tuple[str, bytes]:
-    """The final address, and its content. Raises Break."""
+def _playlist(trusted: ssl.SSLContext, timeout: float, url: str) -> str | None:
+    """If `url` leads to an HLS playlist, its final address, from which the names in it count."""
+    import httpx
+
+    with (
+        suppress(httpx.HTTPError, httpx.InvalidURL),  # FFmpeg then says what is wrong.
+        httpx.stream("GET", url, verify=trusted, timeout=timeout, follow_redirects=True) as reply,
+    ):
+        if next(reply.iter_bytes(len(_HLS_MARK)), None) == _HLS_MARK:
+            return str(reply.url)
+    return None
+
+
+def _fetch(trusted: ssl.SSLContext, timeout: float, url: str, options: dict[str, str]) -> bytes:
+    """Raises Break."""
     import httpx
 
     headers = {}
@@ -128,7 +139,7 @@ def _fetch(
         raise Break(_UNTRUSTED if refused else "a part of it could not be fetched") from None
     if not reply.is_success:
         raise Break(f"a part of it got the answer {reply.status_code}")
-    return str(reply.url), reply.content
+    return reply.content
 
 
 class Break(Exception):
@@ -186,7 +197,7 @@ class Connection:
             if self._stated and packet.pts is not None:
                 end = (packet.pts + (packet.duration or 0)) * packet.time_base
                 self._furthest = max(self._furthest, end - start)
-            if packet.stream.index == self.stream.index:
+            if packet.stream_index == self.stream.index:
                 self.heard_at = time.monotonic()
                 yield packet
 
@@ -340,7 +351,7 @@ class _Reader:
         track = Track(
             stream,
             connection.packets(),
-            threads=connection.finite or stream.width * stream.height > _ONE_THREAD_PIXELS,
+            threads=connection.finite or area(stream) > _ONE_THREAD_PIXELS,
             arrival=None if connection.finite else time.monotonic,
         )
         # A finite source plays again from its start, and what was seen before is passed over.

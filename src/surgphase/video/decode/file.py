@@ -103,13 +103,7 @@ class VideoFile:
     def opened(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         with ExtentReader(self._extents) as file:
             try:
-                container = av.open(
-                    file,
-                    "r",
-                    container_options=self._options,
-                    metadata_errors="replace",
-                    buffer_size=_READ_BYTES,
-                )
+                container = av.open(file, "r", options=self._options, buffer_size=_READ_BYTES)
             except av.FFmpegError:
                 raise Unusable(
                     "is not a video in a known format, or is cut short. Copy or export it again."

@@ -33,19 +33,18 @@ def video_stream(container: InputContainer) -> VideoStream:
         raise Unusable("holds no video, only sound or data.")
     if not (streams := [stream for stream in streams if stream.codec_context is not None]):
         raise Unusable("uses a video codec that cannot be decoded. Export it as H.264.")
-    stream = max(streams, key=lambda stream: stream.width * stream.height)
-    check_size(stream.width, stream.height)
+    stream = max(streams, key=area)
+    check_size(stream.codec_context.width, stream.codec_context.height)
     return stream
+
+
+def area(stream: VideoStream) -> int:
+    return stream.codec_context.width * stream.codec_context.height
 
 
 def demux(container: InputContainer, *streams: VideoStream) -> Iterator[Packet]:
     """The packets with data, of every stream if none is named."""
-    for packet in container.demux(*streams):
-        if packet.size:
-            yield cast("Packet", packet)
-        elif packet.dts is None and packet.pts is None:
-            # PyAV's mark of the end. Past it, it trips over streams that appeared midway.
-            return
+    return (cast("Packet", packet) for packet in container.demux(*streams) if packet.size)
 
 
 class Track:
