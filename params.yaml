@@ -58,7 +58,7 @@ pretrain:
   mean: null  # Of red, green and blue in the checkpoint's training, from 0 to 1; null takes timm's.
   std: null  # Their standard deviations.
   int8: true  # On a CPU, run a vision transformer in 8-bit integers if its features bear it.
-  fine_tune: false  # Fine-tune it on the annotations, as the rest of this section says.
+  fine_tune: false  # Fine-tune it on the annotations, as below. No fold can then judge those videos.
   frozen: 0.85  # The share of its blocks, from the bottom, that are not fine-tuned.
   steps: 60  # Training steps with one video; they grow with the square root of the videos.
   epochs: null  # If set, passes over the labelled samples, in place of `steps`.
@@ -70,6 +70,7 @@ pretrain:
   weight_decay: 0.0  # Adam's L2 penalty.
   anneal: true  # Warm the learning rate up, then let it fall to zero.
   label_smoothing: 0.1  # The share of each label that is spread over all phases.
+  anchor: 4.0  # How hard each picture is held to its pretrained features, by cosine distance.
   balance: 0.5  # 0 draws every sample of a video equally often, 1 every phase.
   augmentation: strong  # strong (crops, flips, turns, colours) or paper (turns, shifts).
   edition: 1  # Raise it to redo the 8-bit check and any fine-tuning on today's data.

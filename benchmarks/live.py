@@ -70,11 +70,11 @@ def latency(predictor: Predictor, using: Using, count: int) -> bool:
 class SparingEmbedder(Embedder):
     calls = 0
 
-    def __call__(self, jpegs: Iterable[bytes]) -> list[Tensor]:
+    def __call__(self, jpegs: Iterable[bytes]) -> Tensor:
         if self.calls % CNN_EVERY == 0:
             self.features = super().__call__(jpegs)
         self.calls += 1
-        return [each.clone() for each in self.features]
+        return self.features.clone()
 
 
 def endurance(bundle: Bundle, using: Using, hours: float) -> bool:

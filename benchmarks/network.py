@@ -8,7 +8,6 @@ import io
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import baselines
 import numpy as np
@@ -24,7 +23,7 @@ from surgphase.config.params import make_params
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.models.runtime import precision
-from surgphase.training.cnn import Footage, fine_tune
+from surgphase.training.cnn import LabelledPictures, fine_tune
 from surgphase.video.decode.reader import sample
 from surgphase.video.recording import Recording
 
@@ -35,7 +34,7 @@ TARGET = 1 if LIMITED else 3
 
 
 def features(cnn, jpegs):
-    network, embedder = baselines.backbone(PARAMS), Embedder(replace(cnn, tuned=[{}]))
+    network, embedder = baselines.backbone(PARAMS), Embedder(cnn)
 
     def theirs(batch_size, count=None):
         return baselines.features(network, list(map(io.BytesIO, jpegs[:count])), batch_size)
@@ -68,13 +67,13 @@ def fine_tuning(cnn, jpegs):
     """Both train the same blocks, with the same augmentation, for as many steps."""
     settings, phases = PARAMS.pretrain, len(PARAMS.phases)
     labels = np.arange(len(jpegs)) * phases // len(jpegs)
-    footage, tuned = Footage(jpegs.__getitem__, labels), set()
+    video, untuned = LabelledPictures(jpegs.__getitem__, labels), Embedder(cnn)(jpegs)
 
     def ours():
         with contextlib.redirect_stderr(io.StringIO()):
-            tuned.update(fine_tune(cnn, [footage], [[0]], [], phases, settings, 0).tuned[0])
+            return fine_tune(cnn, [video], [untuned.clone], [], phases, settings, 0)
 
-    ours()
+    tuned = {name for name, each in ours().weights.items() if not each.equal(cnn.weights[name])}
     network = baselines.backbone(PARAMS, phases).train()
     for name, weight in network.named_parameters():
         weight.requires_grad_(name in tuned or name.startswith("head."))

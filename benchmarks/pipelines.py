@@ -19,10 +19,9 @@ from footage import FFMPEG, KEPT
 from timing import command, verdict, within
 
 from surgphase.admin.scaffold import create_workspace, upgrade_workspace
-from surgphase.archive.tuning import STRIDE, stride_of
-from surgphase.cache.features import feature_paths, write_features
+from surgphase.cache.features import feature_path, write_features
 from surgphase.config.editing import with_settings
-from surgphase.config.params import make_params
+from surgphase.config.params import make_params, read_params
 from surgphase.core import workspace
 from surgphase.models.backbone.cnn import CNN
 from surgphase.pipeline.manifests import DECODED
@@ -51,7 +50,7 @@ def cholec6_workspace(root, annotated, others=(), **settings):
 
 def first_run(root):
     names = sorted(path.stem for path in DATA.glob("cholec6/videos/*"))
-    cholec6_workspace(root, names[:3], names[3:], video={"fps": 0.25})
+    cholec6_workspace(root, names[:3], names[3:])
     return within("a first run on cholec6", command(root, "dvc", "repro")[0], 120)
 
 
@@ -91,24 +90,20 @@ def large_archive(root, videos):
             timeline(number).to_csv(root / workspace.ANNOTATIONS / f"{number}.csv", index=False)
     command(root, "dvc", "repro", "pretrain")
     with contextlib.chdir(root):
-        cnn, stride = CNN.read(workspace.CNN), STRIDE.read().seconds
+        cnn, fps = CNN.read(workspace.CNN), read_params().video.fps
         for entry in DECODED.read():
-            own = stride_of(entry.operation, stride)
-            [path] = feature_paths(cnn, entry.operation, own)
-            if not path.exists():
-                write_features(path, synthetic_features(int(entry.name), own), 1.0)
+            if not (path := feature_path(cnn, entry.operation)).exists():
+                write_features(path, synthetic_features(int(entry.name), fps), fps)
     command(root, "dvc", "repro", "pseudo_label")
 
 
-def synthetic_features(number, stride):
+def synthetic_features(number, fps):
     looks = np.random.default_rng(0).normal(0, 0.2, (len(PHASES), WIDTH))
     rows, random = timeline(number), np.random.default_rng(number + 1)
-    labels = rows["phase"].map(PHASES.index).to_numpy()[rows["end"].searchsorted(range(SECONDS))]
-    features = looks[labels] + random.normal(size=(SECONDS, WIDTH)) + random.normal(1, 0.5, WIDTH)
-    step = round(stride or 1)
-    refined = np.repeat(random.random(SECONDS // step + 1) < 0.12, step)[:SECONDS]
-    shown = np.where(refined, np.arange(SECONDS), np.arange(SECONDS) // step * step)
-    return torch.from_numpy(features[shown]).float()
+    times = np.arange(0, SECONDS, 1 / fps)
+    labels = rows["phase"].map(PHASES.index).to_numpy()[rows["end"].searchsorted(times)]
+    noise = random.normal(size=(len(times), WIDTH)) + random.normal(1, 0.5, WIDTH)
+    return torch.from_numpy(looks[labels] + noise).float()
 
 
 def correction(root, videos):

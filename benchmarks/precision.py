@@ -8,7 +8,6 @@ import io
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import baselines
 import numpy as np
@@ -30,8 +29,8 @@ def embed(name):
         network = baselines.backbone(PARAMS)
         made = [baselines.features(network, [*map(io.BytesIO, v)], 8) for v in videos.values()]
     else:
-        embedder = Embedder(replace(pretrained_cnn(PARAMS.pretrain, PARAMS.video.size), tuned=[{}]))
-        made = [embedder(each)[0] for each in videos.values()]
+        embedder = Embedder(pretrained_cnn(PARAMS.pretrain, PARAMS.video.size))
+        made = [embedder(each) for each in videos.values()]
     np.savez(protocol.KEPT / f"precision-{name}.npz", **dict(zip(videos, made, strict=True)))
 
 

@@ -1,4 +1,4 @@
-"""From a recording to its labels, beside the usual scripts and beside dense sampling.
+"""From a recording to its labels, beside the usual scripts.
 
 Needs $SURGPHASE_REAL_DATA and ffmpeg. The baseline dumps a frame a second, and then a script
 embeds them and decodes the phases. Its script does the same work for every recording, so it is
@@ -15,9 +15,8 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import baselines
-import numpy as np
 import torch
-from footage import FFMPEG, FILMED, FILMED_SECONDS, KEPT, clips, footage, operation
+from footage import FFMPEG, KEPT, clips, footage, operation
 from timing import command, report, verdict
 
 from surgphase.config.params import make_params
@@ -25,7 +24,7 @@ from surgphase.core import workspace
 
 PARAMS = make_params()
 TRAINED = KEPT / "trained"
-ANNOTATED, UNSEEN = ["video01", "video02", "video04"], ["video03", "video05", "video41"]
+ANNOTATED = ["video01", "video02", "video04"]
 TARGETS = {"480p": 20, "1080p": 12}
 MOST_MEMORY = 2000  # MB
 
@@ -82,46 +81,6 @@ def pipeline(root, video, count, baseline):
     return report(work, count * baseline.seconds(video), time, 20)
 
 
-def accuracy(folder, video, minutes):
-    """On the blended recording, and on the operations that the model has not seen."""
-    import pandas as pd
-    from pipelines import DATA
-
-    def phases(path, seconds, scale=1):
-        rows, times = pd.read_csv(path), np.arange(seconds) + 0.5
-        row = np.minimum((scale * rows["end"]).searchsorted(times), len(rows) - 1)
-        return np.where(times >= scale * rows["start"].to_numpy()[row], rows["phase"][row], "")
-
-    def scores(true, given):
-        changes = [np.flatnonzero(each[1:] != each[:-1]) for each in (true, given)]
-        errors = np.abs(changes[0][:, None] - np.r_[0, changes[1], len(true)]).min(1)
-        return 100 * np.mean(true == given), errors
-
-    labels = DATA / "cholec6/labels"
-    truth = {video: phases(labels / f"{FILMED}.csv", 60 * minutes, 60 * minutes / FILMED_SECONDS)}
-    for name in UNSEEN:
-        seconds = pd.read_csv(labels / f"{name}.csv")["end"].max()
-        truth[DATA / "cholec6/videos" / f"{name}.mp4"] = phases(labels / f"{name}.csv", seconds)
-    results = []
-    for out, options in ((folder / "dense", ["--dense"]), (folder / "coarse", [])):
-        predict(out, *truth, *options)
-        given = (phases(out / f"{path.stem}.csv", len(true)) for path, true in truth.items())
-        right, errors = zip(*map(scores, truth.values(), given), strict=True)
-        print(f"  {out.name}: accuracy of each video {np.round(right, 1)}")
-        results.append((np.mean(right), np.median(np.concatenate(errors))))
-    (dense, dense_error), (coarse, error) = results
-    figures = (
-        f"accuracy, dense and coarse to fine: {dense:.1f} -> {coarse:.1f}",
-        f"median error of the boundaries: {dense_error:.1f} s -> {error:.1f} s",
-    )
-    return all(
-        [
-            verdict(figures[0], coarse >= dense - 1, "within 1 point"),
-            verdict(figures[1], error <= dense_error + 2, "within 2 s"),
-        ]
-    )
-
-
 def main(options):
     from pipelines import cholec6_workspace  # The baseline's script must not pay for its imports.
 
@@ -142,8 +101,6 @@ def main(options):
             met.append(memory(minutes, megabytes))
         if "pipeline" in rows:
             met.append(pipeline(folder / "workspace", videos["480p"], options.videos, baseline))
-        if "accuracy" in rows:
-            met.append(accuracy(folder, videos["480p"], minutes))
         if "long" in rows:
             met.append(memory(360, predict(folder / "long", footage(480, 1, 360))[1]))
     return all(met)
@@ -151,7 +108,7 @@ def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    rows = [*TARGETS, "pipeline", "accuracy", "long"]
+    rows = [*TARGETS, "pipeline", "long"]
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     parser.add_argument("--minutes", type=float, default=38)
     parser.add_argument("--videos", type=int, default=10, help="that arrive in the pipeline")

@@ -21,8 +21,7 @@ def untrained_bundle(folder: Path) -> Path:
     shape = Architecture(pretrain.backbone, size, pretrain.frozen, [0.5] * 3, [0.25] * 3, True)
     network = create_network(shape.name, size)
     weights, features, phases = network.state_dict(), network.num_features, len(params.phases)
-    cnn = CNN(shape, weights, [dict([*weights.items()][-1:])])  # One weight stands for the top's.
-    cnn.write(folder / "cnn")
+    CNN(shape, weights).write(folder / "cnn")
     noise = Example(torch.randn(300 * phases, features).clone, torch.arange(300 * phases) // 300)
     models = {
         "teacher": train_teacher([noise], [], phases, params.teacher, 0),

@@ -9,7 +9,6 @@ import contextlib
 import copy
 import io
 import os
-from dataclasses import replace
 from functools import cache
 from itertools import combinations
 from typing import NamedTuple
@@ -116,7 +115,7 @@ def excerpt(video, place=0.5, minutes=10):
 
 @cache
 def embedder():
-    return Embedder(replace(pretrained_cnn(PARAMS.pretrain, PARAMS.video.size), tuned=[{}]))
+    return Embedder(pretrained_cnn(PARAMS.pretrain, PARAMS.video.size))
 
 
 def other_procedures():
@@ -127,7 +126,7 @@ def other_procedures():
             frames = {
                 each.name: cached_frames(each.name, each, PARAMS.video) for each in recordings
             }
-            np.savez(path, **{name: embedder()(jpegs)[0] for name, jpegs in frames.items()})
+            np.savez(path, **{name: embedder()(jpegs) for name, jpegs in frames.items()})
     return {name: torch.from_numpy(rows) for name, rows in np.load(path).items()}
 
 
@@ -271,7 +270,7 @@ def judge(model, recording, scored, partial, operations):
 
 
 def phases(videos, chosen, arst):
-    blanks, rows = embedder()(screens(PARAMS.video.size))[0], []
+    blanks, rows = embedder()(screens(PARAMS.video.size)), []
     for labelled, others in chosen:
         examples = [example(videos[i]) for i in labelled]
         supervised = train_teacher(examples, [], PHASES, PARAMS.teacher, PARAMS.seed)

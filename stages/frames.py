@@ -44,7 +44,7 @@ def main() -> None:
         raise UserError(f"no {wanted} video can be decoded: see {workspace.PROBLEMS}.")
     tuning, reason = next_tuning_set(miniset.train + miniset.val, params)
     if tuning and reason:
-        print(f"The CNN is fine-tuned, since {reason}.")
+        print(f"The CNN is fine-tuned, since {reason}. Cross-validation leaves its videos out.")
     TUNING_SET.write(tuning)
     FEATURE_SETTINGS.write(feature_settings(params))
     manifests.MINISET.write(replace(miniset, tuned_on=tuple(each.id for each in tuning)))

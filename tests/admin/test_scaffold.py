@@ -8,6 +8,7 @@ import pytest
 from dvc.repo import Repo
 
 from surgphase.admin.scaffold import PIPELINE, create_workspace, preset_settings, upgrade_workspace
+from surgphase.config.editing import with_settings
 from surgphase.config.params import make_params, read_params
 from surgphase.core import workspace
 from surgphase.errors import UserError
@@ -177,3 +178,32 @@ def test_an_upgrade_keeps_the_published_recipe(tmp_path, priors):
     upgrade_workspace(tmp_path)
     params = read_params(tmp_path / workspace.PARAMS)
     assert params.pretrain.fine_tune == (params.student.videos is None) == (priors == "false")
+
+
+@pytest.mark.parametrize(
+    ("old", "fps"),
+    [
+        ("video:\n  fps: 1.0  # Old.\n  size: 64\n", "auto"),
+        ("video:\n  fps: 1.0\n", "auto"),
+        ("video: {fps: 1.0, size: 64}\n", "auto"),
+        ("video:\n  fps: 0.5\n", 0.5),
+        ("video:\n  fps: 1.0\nteacher:\n  priors: false\n", 1),
+    ],
+)
+@pytest.mark.parametrize("since", ["", "start_from: null\n\nembed:\n  coarse_to_fine: true\n\n"])
+def test_an_upgrade_drops_retired_keys_and_old_defaults_once(tmp_path, capsys, since, old, fps):
+    def rate():
+        params = read_params(path)
+        return "auto" if params.auto_fps else params.video.fps
+
+    put(path := tmp_path / workspace.PARAMS, f"{since}{old}# Ours.\nseed: 3\n")
+    put(coarse := tmp_path / "work/cache/videos/id/key-10s-frames.arrow", "")
+    put(dense := coarse.with_name("key-frames.arrow"), "")
+    upgrade_workspace(tmp_path)
+    assert rate() == fps and "embed:" not in path.read_text() and "# Ours." in path.read_text()
+    assert ("video.fps had the old default" in capsys.readouterr().out) == (fps == "auto")
+    assert dense.exists() and not coarse.exists()
+
+    put(path, with_settings(path.read_text(), {"video": {"fps": 1.0}}))
+    upgrade_workspace(tmp_path)
+    assert rate() == 1

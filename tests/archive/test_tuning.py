@@ -1,13 +1,11 @@
-from dataclasses import replace
-
 import pytest
 
 from surgphase.archive.operations import Operation
-from surgphase.archive.tuning import TUNING_SET, TuningSet, choose_stride, next_tuning_set
+from surgphase.archive.tuning import FEATURE_SETTINGS, TUNING_SET, feature_settings, next_tuning_set
 from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
 
-PARAMS = make_params(phases=["A", "B"])
+PARAMS = make_params(phases=["A", "B"], pretrain={"fine_tune": True})
 
 
 def video(name, change=400, end=1000, split="train", source="manual"):
@@ -23,8 +21,9 @@ VAL = video("v", split="val")
 def tuned_on_four(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tuning, reason = next_tuning_set([*FOUR, VAL], PARAMS)
-    assert (tuning.train, tuning.val) == (FOUR, [VAL]) and reason
+    assert tuning == [*FOUR, VAL] and reason
     TUNING_SET.write(tuning)
+    FEATURE_SETTINGS.write(feature_settings(PARAMS))
 
 
 @pytest.mark.parametrize(
@@ -50,13 +49,13 @@ def test_it_stands_through_small_changes(miniset):
         ([*FOUR[1:], VAL], {}, "has gone"),
         (FOUR, {}, "has gone"),
         ([video("a", split="val"), *FOUR[1:], VAL], {}, "another split"),
-        ([*FOUR, VAL, video("e")], {"pretrain": {"edition": 2}}, "settings"),
+        ([*FOUR, VAL, video("e")], {"edition": 2}, "settings"),
     ],
 )
 def test_a_new_one_is_what_a_run_from_nothing_takes(miniset, settings, reason):
-    params = make_params(phases=PARAMS.phases, **settings)
+    params = make_params(phases=PARAMS.phases, pretrain={"fine_tune": True, **settings})
     tuning, given = next_tuning_set(miniset, params)
-    TUNING_SET.path.unlink()
+    FEATURE_SETTINGS.path.unlink()
     assert reason in given and tuning == next_tuning_set(miniset, params)[0]
 
 
@@ -72,22 +71,13 @@ def test_a_new_one_is_what_a_run_from_nothing_takes(miniset, settings, reason):
     ],
 )
 def test_its_settings_are_those_that_give_another_cnn(common, change, another):
-    old, new = (next_tuning_set(FOUR, make_params(**s))[0] for s in (common, common | change))
-    assert (old.settings != new.settings) == another
+    old, new = (feature_settings(make_params(**each)) for each in (common, common | change))
+    assert (old != new) == another
 
 
-@pytest.mark.parametrize(
-    ("shortest", "settings", "stride"),
-    [
-        (400, {}, 10),
-        (20, {}, 5),
-        (8, {}, None),
-        (8, {"video": {"fps": 2}}, 2.5),
-        (400, {"video": {"fps": 0.25}}, None),
-        (400, {"embed": {"coarse_to_fine": False}}, None),
-    ],
-)
-def test_the_stride_follows_the_shortest_phase(shortest, settings, stride):
-    tuning = TuningSet([video("a", 1), video("b", shortest), video("c", 500)], [], "")
-    assert choose_stride(tuning, make_params(**settings)) == stride
-    assert choose_stride(replace(tuning, train=[]), make_params(**settings)) is None
+@pytest.mark.parametrize("settings", [{}, {"start_from": "model", "pretrain": {"fine_tune": True}}])
+def test_without_fine_tuning_no_annotation_changes_the_features(settings):
+    params = make_params(**settings)
+    TUNING_SET.write(next_tuning_set(FOUR[:1], params)[0])
+    FEATURE_SETTINGS.write(feature_settings(params))
+    assert next_tuning_set(FOUR[1:], params) == ([], "")

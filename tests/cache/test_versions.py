@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from surgphase.inference.coarse_to_fine import Sampled, filled, fine_samples
 from timed_videos import picture, recording, settings, write_video
 
 from surgphase.archive.operations import Operation
@@ -40,13 +39,12 @@ def bordered(number):
     return np.pad(picture(7 * number, 160, 96), [(8, 8), (24, 24), (0, 0)])
 
 
-@pytest.mark.parametrize(("name", "stride"), [("pictures", None), ("coarse", 1.5)])
-def test_the_pictures_are_those_of_their_version(name, stride):
-    times = np.cumsum([0, *[0.04, 0.3, 0.12] * (14 if stride else 7)]).tolist()
+def test_the_pictures_are_those_of_their_version():
+    times = np.cumsum([0, *[0.04, 0.3, 0.12] * 7]).tolist()
     video = write_video(Path("a.mkv"), times=times, draw=bordered, options={"qp": "0"})
-    frames = pictures.cached_frames("id", recording(video), settings(size=SIZE), stride=stride)
-    found = np.stack([pixels(jpeg) for _, jpeg in frames.samples()])
-    expected = known(name, pictures.VERSION, found)
+    frames = pictures.cached_frames("id", recording(video), settings(size=SIZE))
+    found = np.stack([pixels(jpeg) for jpeg in frames])
+    expected = known("pictures", pictures.VERSION, found)
     assert found.shape == expected.shape
     # Processors round differently when they scale.
     assert np.abs(found.astype(int) - expected).mean((1, 2, 3)).max() < 0.7
@@ -59,14 +57,13 @@ def seeded_cnn(name, int8=False):
         if (shape := state[key].shape) and key.endswith(("weight", "bias", "token", "embed")):
             values = random.normal(0, 1, shape) / (shape[1:].numel() if shape[1:] else 25) ** 0.5
             state[key] = torch.tensor(values + (len(shape) == 1 and "weight" in key)).float()
-    last = [key for key in state if key.endswith("bias")][-1]
     architecture = Architecture(name, SIZE, 0.5, [0.4, 0.5, 0.6], [0.2, 0.3, 0.25], int8)
-    return CNN(architecture, state, [{last: state[last]}])
+    return CNN(architecture, state)
 
 
 def embedded(cnn):
     jpegs = [(KNOWN / "picture.jpg").read_bytes()]
-    features.write_features(Path("f.parquet"), Embedder(cnn)(jpegs)[0], 1)
+    features.write_features(Path("f.parquet"), Embedder(cnn)(jpegs), 1)
     return features.read_features(Path("f.parquet")).numpy()
 
 
@@ -85,19 +82,6 @@ def test_the_features_are_those_of_their_version(name, monkeypatch):
     assert np.linalg.norm(fast - expected) < 5e-2 * np.linalg.norm(expected)
 
 
-def test_the_fine_pass_takes_the_samples_of_its_version():
-    random = np.random.RandomState(0)
-    looks = random.normal(size=(3, 8))
-    seen = looks[np.repeat([0, 1, 2, 1], 10)] + random.normal(0, 0.7, (40, 8))
-    seen[5] *= -1
-    coarse = Sampled(np.arange(40) * 3.5, [torch.tensor(seen).float()])
-    numbers = fine_samples(coarse, 1)
-    fine = Sampled(np.array(numbers, float), [torch.zeros(len(numbers), 8)])
-    found = filled([coarse, fine], 140, 1)[0][:, 0].numpy()
-    assert 0 < len(numbers) < 70
-    assert found.tolist() == known("fine", features.VERSION, found).tolist()
-
-
 def test_the_keys_are_those_of_their_versions():
     """Another key costs as much as another version: a new field of a setting can cause one."""
     path = pictures.frames_path("id", settings(size=SIZE))
@@ -105,11 +89,7 @@ def test_the_keys_are_those_of_their_versions():
         seeded_cnn("test_resnet.r160_in1k"),
         Operation("id", 1, "train", None, path.name),
     )
-    paths = [
-        path,
-        *features.feature_paths(cnn, operation),
-        *features.feature_paths(cnn, operation, 10),
-    ]
+    paths = [path, features.feature_path(cnn, operation)]
     found = np.array([each.name.split("-")[0] for each in paths])
     assert found.tolist() == known("keys", f"{pictures.VERSION}-{features.VERSION}", found).tolist()
 
@@ -119,7 +99,7 @@ def test_a_workers_features_are_filed_under_its_own_precision(monkeypatch):
     pictures.cached_frames("id", recording(write_video(Path("a.mp4"))), video)
     operation = Operation("id", 2.4, "train", None)
     cluster = make_params(cluster={"address": "tcp://127.0.0.1:1"}).cluster
-    [own], jobs = features.feature_paths(cnn, operation), []
+    own, jobs = features.feature_path(cnn, operation), []
 
     class Unlike:
         """Stands for a cluster whose one worker has another precision."""
@@ -130,15 +110,15 @@ def test_a_workers_features_are_filed_under_its_own_precision(monkeypatch):
         def __exit__(self, *_):
             pass
 
-        def map(self, job, operations, strides):
+        def map(self, job, operations):
             with monkeypatch.context() as patch:
                 patch.setattr(Architecture, "arithmetic", "the worker's")
                 jobs.extend(operations)
-                return list(map(job, operations, strides))
+                return list(map(job, operations))
 
     monkeypatch.setattr(features, "executor", lambda _: Unlike())
-    [filed] = features.embed(cnn, [operation], video, cluster)["id"]
+    filed = features.embed(cnn, [operation], video, cluster)["id"]
     assert filed.exists() and not own.exists()
-    assert features.embed(cnn, [operation], video, cluster) == {"id": [filed]}
+    assert features.embed(cnn, [operation], video, cluster) == {"id": filed}
     assert jobs == [operation]
-    assert features.embed(cnn, [operation], video) == {"id": [own]} and own.exists()
+    assert features.embed(cnn, [operation], video) == {"id": own} and own.exists()

@@ -99,11 +99,6 @@ def test_it_shows_the_boundaries_as_read():
     assert found["videos"]["synthetic04"]["segments"] == []
     assert "Open 0:02 0:06 (unlabelled) 0:06 0:09 no operation 0:09" in check("--boundaries")[1]
 
-    Path("data/labels/synthetic02.csv").write_text("start,end,phase\n0.2,0.4,Open\n")
-    status, text = check("--json")
-    assert status == 1
-    assert "too short to cover any sample" in json.loads(text)["blocking"][0]["problem"]
-
 
 def test_what_dvc_or_the_backbone_would_refuse_is_a_problem():
     shutil.copy(workspace.TEMPLATE / "dvc.yaml", ".")

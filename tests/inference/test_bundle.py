@@ -66,6 +66,11 @@ def test_a_newer_format_is_not_taken_for_damage(folder):
         Bundle(folder)
 
 
+def test_the_stride_of_format_2_is_ignored(folder):
+    edit_index(folder, lambda index: index.update(format=2, stride=10))
+    assert Bundle(folder).models == ["teacher", "student", "arst"]
+
+
 def test_a_folder_that_is_no_bundle(tmp_path):
     with pytest.raises(UserError, match=f"is not a model: it has no {INDEX}"):
         Bundle(tmp_path)

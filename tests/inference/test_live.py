@@ -100,7 +100,7 @@ def test_a_break_advances_the_clock_and_gives_no_reading(model, model_folder, pi
 
     bundle = Bundle(model_folder)
     framer, embedder = Framer(bundle.video), Embedder(bundle.cnn(using))
-    features = torch.cat([embedder([framer(picture)])[0] for picture in pictures[:6]])
+    features = torch.cat([embedder([framer(picture)]) for picture in pictures[:6]])
     state = bundle.temporal(using).stream()
     guesses = [state.push(features[:3]), state.skip(697), state.push(features[3:5])]
     guesses += [state.skip(18), state.push(features[5:]), state.finish()]

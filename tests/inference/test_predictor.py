@@ -97,7 +97,7 @@ def test_the_teacher_judges_by_its_own_cnn_when_the_student_has_another(
 ):
     bundle = Bundle(model_folder)
     cnn = bundle.cnn("teacher")
-    other = replace(cnn, tuned=[{name: 2 * each for name, each in cnn.tuned[0].items()}])
+    other = replace(cnn, weights=cnn.weights | {"conv1.0.weight": -cnn.weights["conv1.0.weight"]})
     other.write(tmp_path / "cnn")
     teacher, student = bundle.files("teacher"), bundle.files("student")
     files = {
@@ -113,8 +113,8 @@ def test_the_teacher_judges_by_its_own_cnn_when_the_student_has_another(
         timeline = surgphase.load(tmp_path / "model").predict(operation_video, "student")
     assert {each.confidence for each in timeline.segments} == {0}
     jpegs = [each.jpeg for each in Playback(operation_video, bundle.video).samples()]
-    assert torch.equal(judge.call_args.args[-1], Embedder(cnn)(jpegs)[0])
-    assert torch.equal(label.call_args.args[-1], Embedder(other)(jpegs)[0])
+    assert torch.equal(judge.call_args.args[-1], Embedder(cnn)(jpegs))
+    assert torch.equal(label.call_args.args[-1], Embedder(other)(jpegs))
 
 
 def test_a_model_that_is_not_causal_is_refused_before_the_source_opens(model_folder, tmp_path):
@@ -163,7 +163,7 @@ def test_a_stream_that_reconnects_keeps_the_state(
         embedder, state = Embedder(bundle.cnn(using)), bundle.temporal(using).stream()
         jpegs = {round(time): jpeg for time, jpeg in samples}
         guesses = [
-            state.push(*embedder([jpegs[second]])) if second in jpegs else state.skip(1)
+            state.push(embedder([jpegs[second]])) if second in jpegs else state.skip(1)
             for second in range(max(jpegs) + 1)
         ]
         return np.concatenate([each.confidence for each in [*guesses, state.finish()]])[list(jpegs)]

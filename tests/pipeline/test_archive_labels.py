@@ -31,7 +31,7 @@ def test_gaps_figures_and_changes_reach_the_outputs(tmp_path, monkeypatch, capsy
     """synthetic03 has a lead-in, 04 a withdrawal, and 05 starts late."""
     archive = {"test": 0, "unlabelled": 3, "seconds": 150, "height": 48, "untrimmed": True}
     truth = make_workspace(tmp_path, **archive)
-    quick = {"pretrain": {"fine_tune": False}, "student": {"steps": 1}, "teacher": {"steps": 1}}
+    quick = {"student": {"steps": 1}, "teacher": {"steps": 1}}
     change_settings(tmp_path, **quick, labels={"ignore": ["break"]})
     monkeypatch.chdir(tmp_path)
     review = "start,end,phase,source,overrules\n70,90,no operation,reviewed,no\n"

@@ -60,7 +60,7 @@ def test_changes_cost_only_their_own_work_and_end_as_a_run_from_nothing(workspac
     after = contents(root / "outputs/labels")
     assert after.pop("new.csv") and after == labels
     written = dict(versions(root / "work/cache/videos").items() - before.items())
-    assert [path.parent.name for path in written] == [ids(root)["new"]] * 4  # With two tops
+    assert [path.parent.name for path in written] == [ids(root)["new"]] * 3
     relinked = dict(versions(root / "work/features").items() - features.items())
     assert {path.stem for path in relinked} == {"new", "patient-x"}
     assert 'copy.mp4,"it is an exact copy' in (root / "outputs/problems.csv").read_text()

@@ -19,8 +19,7 @@ from surgphase.errors import UserError
 # The file whose writing is cut off, which of its kind, and what the run must say before that.
 KILLS = [
     (r"frames\.arrow", 3, "Running stage 'frames'"),
-    (r"checkpoints/pretrain", 4, "Running stage 'frames'"),
-    (r"features\.parquet", 5, "Resuming after step 3 of 7"),
+    (r"features\.parquet", 3, "Running stage 'frames'"),
     (r"checkpoints/teacher/.*/fold1\.", 6, "Running stage 'embed'"),
     (r"outputs/labels", 2, "Resuming after step 5 of"),
     (r"checkpoints/student", 12, "Running stage 'pseudo_label'"),
@@ -53,6 +52,12 @@ def test_a_run_killed_in_every_stage_redoes_nothing_and_ends_the_same(finished, 
     assert contents(root / "work/features") == contents(finished / "work/features")
     assert not list(root.rglob(".*.partial"))
     assert not list(root.glob("work/checkpoints/*"))
+
+
+def test_fine_tuning_resumes(workspace_copy):
+    change_settings(workspace_copy, checkpoint_seconds=0, pretrain={"fine_tune": True})
+    killed_repro(workspace_copy, "checkpoints/pretrain", 4)
+    assert "Resuming after step 3 of 7" in run(workspace_copy, "dvc", "repro", "pretrain").stderr
 
 
 # The pictures' folder is a small disk, and a share is mounted inside data/videos.

@@ -126,6 +126,6 @@ def test_a_bundles_cnn_can_be_the_pretrained_weights(finished):
     bundle = Bundle(finished / workspace.MODEL)
     path = finished / workspace.MODEL / bundle.files("teacher").cnn
     settings = make_params(pretrain={"backbone": BACKBONE, "weights": path}).pretrain
-    theirs = bundle.cnn("teacher")
-    tuned = {name: t for name, t in theirs.tuned[0].items() if not name.startswith("outside.")}
-    torch.testing.assert_close(pretrained_cnn(settings, SIZE).pretrained, theirs.pretrained | tuned)
+    torch.testing.assert_close(
+        pretrained_cnn(settings, SIZE).weights, bundle.cnn("teacher").weights
+    )

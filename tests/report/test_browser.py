@@ -59,7 +59,6 @@ def test_the_pipelines_own_report(visit, finished):
     assert names(tab) == [f"synthetic0{number}" for number in range(1, 5)]
     assert row(tab, "synthetic03").locator(".ribbon").count() == 3
     assert tab.locator("#learning figcaption").all_text_contents() == [
-        "Picture network (CNN)",
         "Teacher",
         "Student",
         "Student without the teacher",

@@ -89,7 +89,7 @@ def test_no_label_of_the_teachers_reaches_the_student_alone(finished, workspace_
     after = json.loads(workspace.METRICS.read_text())
     assert after["student_alone"] == before["student_alone"]
     assert after["student"] != before["student"]
-    assert list(read_curves()) == ["cnn", "teacher", "student_cnn", "student", "student_alone"]
+    assert list(read_curves()) == ["teacher", "student_cnn", "student", "student_alone"]
 
 
 def test_with_nothing_from_the_teacher_the_student_is_the_student_alone(

@@ -363,13 +363,13 @@ def test_two_edited_segments_that_overlap_leave_that_time_out():
     assert annotation_of(source="reviewed") == [(4, 6, "Open")]
 
 
-def test_a_stretch_between_two_samples_is_stored_unless_it_would_stop_the_next_run():
+def test_a_stretch_between_two_samples_is_stored():
     assert not imported(submit(new_task(), draw=[(1.2, 1.6, "[checked]")])).faults
     assert annotation_of() == [(1.2, 1.6, "Open", "reviewed")]
     FILE.unlink()
     shutil.rmtree("work")
-    outcome = imported(submit(new_task(), draw=[(1.2, 1.6, "Open")]))
-    assert "between two samples" in outcome.faults[0] and not FILE.exists()
+    assert not imported(submit(new_task(), draw=[(1.2, 1.6, "Open")])).faults
+    assert annotation_of() == [(1.2, 1.6, "Open", "manual")]
 
 
 def test_a_review_is_about_its_own_video_beside_one_with_the_files_name():

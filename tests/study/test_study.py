@@ -75,7 +75,7 @@ def first(tmp_path_factory):
         root,
         phases=PHASES,
         video={"fps": 0.5},
-        pretrain={"steps": 2, "batch_size": 8},
+        pretrain={"fine_tune": True, "steps": 2, "batch_size": 8},
         teacher=BRIEF,
         student=BRIEF | {"retrain_cnn": True},
         arst=sizes | {"steps": 1, "extractor_steps": 1, "cci": 3},
@@ -126,7 +126,7 @@ def test_tables_agree_with_scikit_learn(first):
 def test_work_is_shared_and_the_pool_has_the_unannotated_video(first):
     kinds = Counter(type(job) for job in first.jobs)
     assert kinds[Tuning] == 3 * 2  # A teacher's and a student's for each draw
-    assert kinds[Embedding] == 2 * 5  # All CNNs of a round share a pass over each video.
+    assert kinds[Embedding] == 2 * 5  # In each round, one for each video
     assert trained(first.jobs)["arst"] == 3 * 5  # Seven variants, two of which only add CCI
     for run, labels in zip(first.runs, first.labels, strict=True):
         student = run.taught["cnn-lstm"].model

@@ -31,7 +31,7 @@ def write_backbone(path, name=BACKBONE, seed=0):
 def make_workspace(root, **archive):
     """Returns the true timelines by name. synthetic01 and 02 train, 03 tests, 04 is unlabelled."""
     pretrain = {"backbone": BACKBONE, "weights": "backbone.safetensors", "frozen": 0.6, "steps": 5}
-    create_workspace(root, {"video": {"size": SIZE}, "pretrain": pretrain | {"fine_tune": True}})
+    create_workspace(root, {"video": {"fps": 1.0, "size": SIZE}, "pretrain": pretrain})
     write_backbone(root / "backbone.safetensors")
     archive = {"train": 2, "test": 1, "unlabelled": 1, "seconds": 90, "height": 72} | archive
     return write_archive(root, make_params().phases, **archive)

@@ -10,11 +10,12 @@ from safetensors import safe_open
 from workspaces import BACKBONE, SIZE, change_settings, write_backbone
 
 from surgphase.config.params import make_params, read_params
+from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.pipeline.journal import resumable
 from surgphase.training.arst import train_arst
 from surgphase.training.checkpoints import Checkpoints, Journal
-from surgphase.training.cnn import Footage, fine_tune
+from surgphase.training.cnn import LabelledPictures, fine_tune
 from surgphase.training.examples import Example
 from surgphase.training.optimiser import Optimiser
 from surgphase.training.teacher import train_teacher
@@ -55,7 +56,7 @@ def footage(seed):
         Image.fromarray(pixels + 80 * int(LABELS[index])).save(file := io.BytesIO(), "JPEG")
         return file.getvalue()
 
-    return Footage(jpeg, LABELS)
+    return LabelledPictures(jpeg, LABELS)
 
 
 TRAIN, VAL = [example(seed) for seed in range(3)], [example(9)]
@@ -66,7 +67,8 @@ def cnn(folder, journal):
     changes = {"backbone": BACKBONE, "weights": weights, "frozen": 0.6, "steps": 4, "batch_size": 3}
     settings = make_params(pretrain=changes).pretrain
     start, videos = pretrained_cnn(settings, SIZE), [footage(0), footage(1)]
-    return fine_tune(start, videos, [[0, 1]], [footage(2)], 3, settings, 0, journal).tuned[0]
+    features = [Embedder(start)(map(each.jpeg, range(len(LABELS)))).clone for each in videos]
+    return fine_tune(start, videos, features, [footage(2)], 3, settings, 0, journal).weights
 
 
 def student(_, journal):
@@ -125,7 +127,7 @@ def test_short_training_saves_nothing(tmp_path):
         (lambda root: change_settings(root, student={"hidden": 3}), True),
         (lambda root: change_settings(root, teacher={"hidden": 3}), False),
         (lambda root: (root / "work/code/teacher").write_text("another version"), False),
-        (lambda root: shutil.copy(*sorted(root.glob("work/features/miniset/0/*"))), False),
+        (lambda root: shutil.copy(*sorted(root.glob("work/features/miniset/*"))), False),
     ],
 )
 def test_a_stage_resumes_only_from_the_same_inputs(change, resumes, workspace_copy, steps):

@@ -5,14 +5,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file
+from torch.nn import functional as F
 from workspaces import BACKBONE, SIZE, write_backbone
 
 from surgphase.config.params import make_params
 from surgphase.models.backbone.cnn import CNN, Architecture, Embedder
 from surgphase.models.backbone.network import create_network
 from surgphase.models.backbone.pretrained import pretrained_cnn
-from surgphase.models.outside import OutsideDetector
-from surgphase.training.cnn import Footage, fine_tune, with_outside_detector
+from surgphase.training import cnn as training
+from surgphase.training.cnn import LabelledPictures, fine_tune
 
 
 def footage(seed):
@@ -24,89 +26,109 @@ def footage(seed):
         grey = 128 + 80 * stripes + random.normal(0, 10, (SIZE, SIZE))
         Image.fromarray(grey.astype(np.uint8)).convert("RGB").save(jpeg := io.BytesIO(), "JPEG")
         jpegs.append(jpeg.getvalue())
-    return Footage(jpegs.__getitem__, labels)
+    return LabelledPictures(jpegs.__getitem__, labels)
+
+
+def features(cnn, video):
+    return Embedder(cnn)(map(video.jpeg, range(len(video.labels))))
+
+
+def counted(video, read):
+    return video._replace(jpeg=lambda index: read.append(index) or video.jpeg(index))
 
 
 @pytest.fixture(scope="module")
-def tune(tmp_path_factory):
+def backbone(tmp_path_factory):
     weights = write_backbone(tmp_path_factory.mktemp("cnn") / "weights.safetensors")
+    chosen = {"backbone": BACKBONE, "weights": weights, "frozen": 0.6}
+    return pretrained_cnn(make_params(pretrain=chosen).pretrain, SIZE)
 
-    def tune(videos, groups, validation=(), **changes):
-        changes = {"backbone": BACKBONE, "weights": weights, "steps": 2, "frozen": 0.6} | changes
-        settings = make_params(pretrain=changes).pretrain
-        return fine_tune(pretrained_cnn(settings, SIZE), videos, groups, validation, 2, settings, 0)
 
-    return tune
+def tune(cnn, videos, validation=(), untuned=None, **changes):
+    settings = make_params(pretrain={"steps": 2} | changes).pretrain
+    fetch = [features(cnn, untuned or each).clone for each in videos]
+    return fine_tune(cnn, videos, fetch, validation, 2, settings, 0)
 
 
 @pytest.mark.parametrize("augmentation", ["strong", "paper"])
-def test_fine_tuning_separates_the_phases_and_spares_the_lower_blocks(tune, augmentation):
+def test_fine_tuning_separates_the_phases_and_spares_the_lower_blocks(backbone, augmentation):
     def separation(cnn):
-        [features] = Embedder(cnn)(map(footage(9).jpeg, range(24)))
-        return (features[:12].mean(0) - features[12:].mean(0)).norm()
+        rows = features(cnn, footage(9))
+        return (rows[:12].mean(0) - rows[12:].mean(0)).norm()
 
-    options = {"augmentation": augmentation, "learning_rate": 0.003}
-    before = tune([footage(0)], [[0]], steps=0, **options)
-    after = tune([footage(0)], [[0]], [footage(1)], steps=20, **options)
-    assert separation(after) > 2 * separation(before)
-    assert {name.split(".")[0] for name in after.tuned[0]} == {"layer3", "layer4"}
+    options = {"augmentation": augmentation, "learning_rate": 0.003, "anchor": 0}
+    after = tune(backbone, [footage(0)], [footage(1)], steps=20, **options)
+    assert separation(after) > 2 * separation(backbone)
+    changed = (
+        name for name, each in after.weights.items() if not each.equal(backbone.weights[name])
+    )
+    assert {name.split(".")[0] for name in changed} == {"layer3", "layer4"}
 
 
-def test_a_tuned_top_gives_zeros_where_the_untuned_one_shows_the_outside(tune, tmp_path):
-    video, plain = footage(0), tune([footage(0)], [[0]], steps=0)
+def test_an_outside_view_within_a_phase_stays_unlike_the_field(backbone, monkeypatch):
     Image.new("RGB", (SIZE, SIZE), "blue").save(blue := io.BytesIO(), "JPEG")
-    jpegs = [*map(footage(1).jpeg, range(24)), blue.getvalue()]
-    tuned = tune([video], [[0]])
-    with_outside_detector(tuned.with_untuned(), [video], 2).write(tmp_path / "cnn")
-    cnn = CNN.read(tmp_path / "cnn")
-    [alone], [both, untuned], [expected] = (Embedder(c)(jpegs) for c in (cnn.only(0), cnn, tuned))
-    assert torch.equal(alone, both)
-    assert torch.equal(alone[:24], expected[:24])
-    assert torch.equal(untuned, Embedder(plain)(jpegs)[0])
-    assert not alone[24].any()
-    assert cnn.keys[0] != tuned.keys[0]
-    assert cnn.weights(0).keys() == cnn.pretrained.keys()
+    jpeg, labels = footage(0)
+    video = LabelledPictures(lambda index: blue.getvalue() if index < 3 else jpeg(index), labels)
 
-    later = OutsideDetector(alone.shape[1])
-    later.fit([(alone[:24].clone, torch.from_numpy(video.labels))], [], 2)
-    assert later.views(alone).tolist() == [False] * 24 + [True]
+    def likeness():
+        rows = features(tune(backbone, [video], steps=20, learning_rate=0.003), video)
+        return F.cosine_similarity(rows[:1], rows[3:]).max()
+
+    apart = likeness()
+    monkeypatch.setattr(training.OutsideDetector, "fit", lambda *_: None)
+    assert apart < likeness() - 0.2
+
+
+def test_the_anchor_holds_the_features_near_the_pretrained_ones(backbone):
+    def moved(anchor):
+        tuned = tune(backbone, [footage(0)], steps=20, learning_rate=0.003, anchor=anchor)
+        return 1 - F.cosine_similarity(*(features(c, footage(1)) for c in (tuned, backbone))).mean()
+
+    assert moved(16) < moved(0) / 2
 
 
 @pytest.mark.parametrize(("reuse", "passed"), [(1, 8 * 32), (4, 2 * 32)])
-def test_each_picture_is_read_once_for_several_steps(tune, reuse, passed):
+def test_each_picture_is_read_once_for_several_steps(backbone, reuse, passed):
     video, read = footage(0), []
-    counted = video._replace(jpeg=lambda index: read.append(index) or video.jpeg(index))
-    tune([counted], [[0]], steps=8, reuse=reuse)
+    tune(backbone, [counted(video, read)], untuned=video, steps=8, reuse=reuse)
     assert len(read) == passed
 
 
-def test_a_top_owes_nothing_to_labels_outside_its_group(tune):
-    videos = [footage(seed) for seed in range(3)]
-    scrambled = [videos[0]._replace(labels=np.r_[[1] * 3, [-1] * 5, [0] * 16]), *videos[1:]]
-    before, after = (tune(each, [[0, 1, 2], [1, 2]]).keys for each in (videos, scrambled))
-    assert before[0] != after[0]
-    assert before[1] == after[1]
+def test_a_video_gives_pictures_by_how_much_of_it_has_a_phase(backbone):
+    whole, from_whole, from_click = footage(0), [], []
+    click = whole._replace(labels=np.r_[[-1] * 11, 0, 1, [2] * 11])
+    videos = [counted(whole, from_whole), counted(click, from_click)]
+    tune(backbone, videos, untuned=whole, steps=12, reuse=1)
+    assert set(from_click) == {11, 12}
+    assert 8 < len(from_whole) / len(from_click) < 18
 
 
-def test_a_stored_top_gives_the_same_features_alone(tune, tmp_path):
-    cnn = tune([footage(0), footage(1)], [[0, 1], [1]])
-    cnn.only(1).write(tmp_path / "cnn.safetensors")
-    stored = CNN.read(tmp_path / "cnn.safetensors")
-    jpegs = [footage(2).jpeg(i) for i in range(11)]
-    assert stored.keys == cnn.keys[1:]
-    assert torch.equal(Embedder(stored)(jpegs)[0], Embedder(cnn)(jpegs)[1])
+def test_the_checkpoint_is_an_ordinary_one(backbone, tmp_path):
+    tuned, path = tune(backbone, [footage(0)]), tmp_path / "cnn.safetensors"
+    tuned.write(path)
+    create_network(BACKBONE, SIZE).load_state_dict(load_file(path))
+    chosen = {"backbone": BACKBONE, "weights": path, "frozen": 0.6}
+    named = pretrained_cnn(make_params(pretrain=chosen).pretrain, SIZE)
+    assert named.key == CNN.read(path).key == tuned.key != backbone.key
+
+
+def test_a_picture_that_stays_on_screen_is_embedded_once(backbone, monkeypatch):
+    (a, b), embedder, seen = map(footage(0).jpeg, (0, 23)), Embedder(backbone), []
+    expected, batch = embedder([a, b, a])[[0, 0, 0, 1, 2, 2]], embedder.batch
+    monkeypatch.setattr(embedder, "batch", lambda jpegs: seen.extend(jpegs) or batch(jpegs))
+    assert torch.equal(embedder([a, a, a, b, a, a]), expected)
+    assert seen == [a, b, a]
 
 
 def test_an_integer_transformer_is_tuned_and_no_picture_affects_another():
     torch.manual_seed(0)
     shape = Architecture("vit_tiny_patch16_224", SIZE, 0.85, [0.5] * 3, [0.25] * 3, int8=True)
     cnn = CNN(shape, create_network(shape.name, SIZE).state_dict())
-    settings = make_params(pretrain={"steps": 2, "batch_size": 8}).pretrain
-    cnn = fine_tune(cnn, [footage(0)], [[0]], [footage(1)], 2, settings, 0)
+    cnn = tune(cnn, [footage(0)], [footage(1)], batch_size=8)
     jpegs, embedder = [footage(2).jpeg(i) for i in range(7, 18)], Embedder(cnn)
-    [together] = embedder(jpegs)
-    assert torch.equal(together, torch.cat([embedder([jpeg])[0] for jpeg in jpegs]))
+    together = embedder(jpegs)
+    assert torch.equal(together, torch.cat([embedder([jpeg]) for jpeg in jpegs]))
     floats = replace(cnn, architecture=replace(shape, int8=False))
-    assert (together - Embedder(floats)(jpegs)[0]).norm() < 0.05 * together.norm()
-    assert floats.keys != cnn.keys
-    assert cnn.tuned[0]["norm.bias"].any()
+    assert (together - Embedder(floats)(jpegs)).norm() < 0.05 * together.norm()
+    assert floats.key != cnn.key
+    assert cnn.weights["norm.bias"].any()

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from pydicom import uid
 from timed_videos import (
-    number_in,
     on_screen,
     picture,
     recording,
@@ -21,7 +20,6 @@ from timed_videos import (
 from surgphase.video.decode import file
 from surgphase.video.decode.reader import probe, sample
 from surgphase.video.preprocessing import pixels
-from surgphase.video.sampling import LONGEST_WAIT, Pass
 
 NTSC = Fraction(30000, 1001)
 B_FRAMES = {"bf": "2"}
@@ -32,17 +30,6 @@ def assert_plays(parts, times, end, fps=2, slack=0.002):
     assert numbers == on_screen(times, end, fps)
     assert duration == pytest.approx(end, abs=slack)
     assert probe(recording(*parts), settings()).duration == pytest.approx(end, abs=slack)
-
-    def taken(which):
-        samples = sample(recording(*parts), settings(fps=fps), which)
-        return [(each.time, number_in(each.jpeg)) for each in samples]
-
-    some = np.flatnonzero(np.random.default_rng(len(times)).random(len(numbers)) < 0.3).tolist()
-    assert taken(Pass(samples=some)) == [(k / fps, numbers[k]) for k in some]
-    stamps, shown = zip(*taken(Pass(stride=end / 5)), strict=True)
-    assert stamps == pytest.approx([times[number] for number in shown], abs=slack)
-    assert min(np.diff(stamps)) > 0
-    assert max(np.diff(stamps)) <= LONGEST_WAIT * end / 5 + 5 * max(np.diff(times))
 
 
 @pytest.mark.parametrize("rate", [25, NTSC])

@@ -115,6 +115,7 @@ class PretrainSettings(Schedule):
     patches: float = Field(gt=0, le=1)
     head_learning_rate: float = Field(gt=0)
     label_smoothing: float = Field(ge=0, lt=1)
+    anchor: float = Field(ge=0)
     balance: float = Field(ge=0, le=1)
     augmentation: Literal["strong", "paper"]
     edition: int

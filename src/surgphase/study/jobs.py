@@ -58,12 +58,10 @@ class Tuning:
     def run(self) -> None:
         # A study asks what the annotations alone give.
         alone = self.params.model_copy(update={"start_from": None})
-        cnn = (
-            tuned_cnn(self.train + self.val, alone)
-            if self.learn
-            else starting_cnn(self.train, alone)
-        )
-        cnn.write(self.path)
+        if self.learn:
+            tuned_cnn(self.train + self.val, alone).write(self.path)
+        else:
+            starting_cnn(self.train, alone).write(self.path)
 
     def examples(self, operations: Sequence[Operation]) -> list[Example]:
         """The operations as this CNN sees them, labelled by their timelines."""

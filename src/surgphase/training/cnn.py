@@ -27,7 +27,7 @@ from surgphase.training.optimiser import BestCheckpoint, Optimiser
 
 VALIDATION_PICTURES = 256
 OUTSIDE_SHARE = 0.125  # Of the pictures that are drawn, if there are outside views
-HOLD = 4.0  # The loss of an outside view for each unit of cosine distance from its untuned features
+REPULSION = 4.0  # An outside view's loss for each unit of cosine similarity to the operative field
 BANK_BYTES = 2**28  # For the trunk's activations that are kept for reuse
 
 
@@ -59,7 +59,8 @@ def fine_tune(
     """`cnn` with its top taught the phases. `features` fetch what it gives for each video now.
 
     A classifier would draw the outside views within a phase towards that phase, and hide them from
-    any later detector. So they are found first, and are held to their present features instead.
+    any later detector. So they are found first, and are pushed away from the field's mean features
+    instead. `settings.anchor` holds every picture near the features that it has now.
 
     Augmented pictures pass the trunk a bank at a time, and the top goes over each bank
     `settings.reuse` times (data echoing).
@@ -96,9 +97,13 @@ def fine_tune(
         chances = np.concatenate([_chances(each.labels, phases, 0) for each in validation])
         drawn = _draws(validation, chances, VALIDATION_PICTURES, np.random.default_rng(seed))
         checked = passed(drawn, lambda pictures: pictures)
-    learner = _Learner(top, width, phases, settings, steps, checked)
 
-    videos, chances = _with_outside_views(videos, features, phases, settings.balance)
+    videos = _with_outside_views(videos, features, phases)
+    inside = np.concatenate([_chances(each.labels, phases, settings.balance) for each in videos])
+    outside = np.concatenate([each.labels == phases for each in videos])
+    chances = (1 - OUTSIDE_SHARE) * inside / inside.sum()
+    chances += OUTSIDE_SHARE * outside / max(1, outside.sum())
+    learner = _Learner(top, width, phases, settings, steps, checked)
     augment, span, bank = _augmentation(settings.augmentation, size), epoch * settings.reuse, None
     remaining = journal.steps(steps, [learner.optimiser, learner.checkpoint], learner.curve)
     for step in progress(remaining, "Fine-tuning the CNN"):
@@ -116,12 +121,9 @@ def fine_tune(
 
 
 def _with_outside_views(
-    videos: Sequence[LabelledPictures],
-    features: Sequence[Callable[[], Tensor]],
-    phases: int,
-    balance: float,
-) -> tuple[list[LabelledPictures], NDArray[np.float64]]:
-    """The videos with the label `phases` at just their outside views, and each sample's chance."""
+    videos: Sequence[LabelledPictures], features: Sequence[Callable[[], Tensor]], phases: int
+) -> list[LabelledPictures]:
+    """The videos, with the label `phases` at their outside views and nowhere else."""
     detector = OutsideDetector(features[0]().shape[1])
     pairs = list(zip(features, videos, strict=True))
     detector.fit([(fetch, torch.from_numpy(each.labels)) for fetch, each in pairs], [], phases)
@@ -131,10 +133,7 @@ def _with_outside_views(
         if not (known & ~outside).any():  # A person's word outweighs the detector's.
             outside &= ~known
         marked.append(LabelledPictures(jpeg, np.select([outside, known], [phases, labels], -1)))
-    inside = np.concatenate([_chances(each.labels, phases, balance) for each in marked])
-    views = np.concatenate([each.labels == phases for each in marked])
-    anchors = OUTSIDE_SHARE * views / max(1, views.sum())
-    return marked, (1 - OUTSIDE_SHARE) * inside / inside.sum() + anchors
+    return marked
 
 
 def _has_phase(labels: NDArray[np.int64], phases: int) -> NDArray[np.bool_]:
@@ -188,6 +187,7 @@ class _Learner:
         validation: _Batch | None,
     ) -> None:
         self._top, self._untuned, self._phases = top, copy.deepcopy(top), phases
+        self._anchor = settings.anchor
         self._head = head = nn.Linear(width, phases, device=device())
         nn.init.zeros_(head.weight)  # Random errors from the head would scramble the features.
         nn.init.zeros_(head.bias)
@@ -209,7 +209,7 @@ class _Learner:
         self.optimiser.step(self._loss(*part) / len(labels) for part in parts)
 
     def _loss(self, activations: Tensor, labels: Tensor) -> Tensor:
-        """The sum of each phase's cross-entropy, and of how far each outside view has turned."""
+        """Summed over the pictures."""
         outside = labels == self._phases
         with _mixed_precision():
             features = self._top(activations)
@@ -217,10 +217,13 @@ class _Learner:
         loss = F.cross_entropy(
             logits, labels[~outside], reduction="sum", label_smoothing=self._smoothing
         )
-        if outside.any():
+        features = features.float()
+        field = features[~outside].detach().sum(0, keepdim=True)
+        loss = loss + REPULSION * F.cosine_similarity(features[outside], field).sum()
+        if self._anchor:
             with torch.no_grad(), _mixed_precision():
-                anchors = self._untuned(activations[outside]).float()
-            loss = loss + HOLD * (1 - F.cosine_similarity(features[outside].float(), anchors)).sum()
+                untuned = self._untuned(activations).float()
+            loss = loss + self._anchor * (1 - F.cosine_similarity(features, untuned)).sum()
         return loss
 
     def _accuracy(self, activations: Tensor, labels: Tensor) -> float:

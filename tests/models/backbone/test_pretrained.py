@@ -63,7 +63,7 @@ def under(prefix, state):
 
 def assert_gives(cnn, reference):
     network = cnn.architecture.create()
-    network.load_state_dict(cnn.pretrained)
+    network.load_state_dict(cnn.weights)
     pictures = torch.randn(2, 3, SIZE, SIZE)
     torch.testing.assert_close(network(pictures), reference(pictures), atol=1e-4, rtol=1e-3)
 
@@ -309,7 +309,7 @@ def test_integers_are_kept_only_if_the_features_bear_them(saved, capsys):
     assert not load(weights=path, int8=False, **VIT).architecture.int8
 
     # One huge activation, which the next layer ignores, leaves no levels for the others.
-    spoilt = {key: tensor.clone() for key, tensor in cnn.pretrained.items()}
+    spoilt = {key: tensor.clone() for key, tensor in cnn.weights.items()}
     spoilt["blocks.0.norm1.bias"][0], spoilt["blocks.0.attn.qkv.weight"][:, 0] = 1e5, 0
-    assert not pretrained.checked_int8(replace(cnn, pretrained=spoilt), jpegs).architecture.int8
+    assert not pretrained.checked_int8(replace(cnn, weights=spoilt), jpegs).architecture.int8
     assert "8-bit arithmetic is off" in capsys.readouterr().out

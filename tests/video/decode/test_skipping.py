@@ -5,7 +5,7 @@ from timed_videos import on_screen, recording, settings, steady, write_video
 from surgphase.video.decode import track
 from surgphase.video.decode.reader import sample
 from surgphase.video.preprocessing import Framer
-from surgphase.video.sampling import Pass
+from surgphase.video.sampling import Sampler
 
 FIXED = {"sc_threshold": "0", "b_strategy": "0"}
 
@@ -42,12 +42,6 @@ def test_pixels_are_those_of_a_full_decode(tmp_path, monkeypatch, name, codec, o
         monkeypatch.setattr(track, "usable_cores", lambda cores=cores: cores)
         video = settings(fps=fps)
         assert [s.jpeg for s in sample(recording(path), video)] == fully_decoded(path, video)
-    video = settings(fps=25, crop_border=False)
-    frames, some = fully_decoded(path, video), [3, 4, 47, 48, 49, 121]
-    fine = sample(recording(path), video, Pass(samples=some))
-    assert [each.jpeg for each in fine] == [frames[k] for k in some]
-    for each in sample(recording(path), video, Pass(stride=1.1)):
-        assert each.jpeg == frames[round(25 * each.time)]
 
 
 def test_real_footage_has_the_pixels_of_a_full_decode(real_data):
@@ -58,14 +52,11 @@ def test_real_footage_has_the_pixels_of_a_full_decode(real_data):
     assert [s.jpeg for s in sample(recording(clip), video)] == whole
 
 
-def decoded_numbers(path, fps, **which):
+def decoded_numbers(path, fps):
     with av.open(path) as container:
         stream = container.streams.video[0]
         played = track.Track(stream, track.demux(container, stream), threads=True)
-        return [
-            round(shown.time * 25)
-            for shown in played.frames(0, Pass(**which).sampler(settings(fps=fps)))
-        ]
+        return [round(shown.time * 25) for shown in played.frames(0, Sampler(settings(fps=fps)))]
 
 
 def test_whole_groups_and_the_rest_of_a_group_are_left_out(tmp_path):
@@ -76,17 +67,3 @@ def test_whole_groups_and_the_rest_of_a_group_are_left_out(tmp_path):
 def test_frames_that_nothing_refers_to_are_left_out(tmp_path):
     path = write_video(tmp_path / "a.mp4", 51, options={"g": "250", "bf": "1"} | FIXED)
     assert decoded_numbers(path, 1) == sorted([*range(0, 51, 2), 25])
-
-
-@pytest.mark.parametrize(
-    ("group", "frames"),
-    [(10, [0, 20, 40, 60, 80]), (20, [0, 20, 40, 60, 80]), (1, [0, 25, 50, 75])],
-)
-def test_a_coarse_pass_decodes_only_keyframes_and_the_end(tmp_path, group, frames):
-    path = write_video(tmp_path / "a.mp4", 83, options={"g": str(group), "bf": "0"} | FIXED)
-    assert decoded_numbers(path, 5, stride=1) == [*frames, *[81] * (group > 1), 82]
-
-
-def test_a_fine_pass_decodes_only_its_own_groups(tmp_path):
-    path = write_video(tmp_path / "a.mp4", 200, options={"g": "10", "bf": "0"} | FIXED)
-    assert decoded_numbers(path, 25, samples=[12, 71])[:6] == [10, 11, 12, 70, 71, 72]
