@@ -70,7 +70,7 @@ pretrain:
   weight_decay: 0.0  # Adam's L2 penalty.
   anneal: true  # Warm the learning rate up, then let it fall to zero.
   label_smoothing: 0.1  # The share of each label that is spread over all phases.
-  anchor: 4.0  # How hard each picture is held to its pretrained features, by cosine distance.
+  anchor: 4.0  # How hard features are held to the pretrained ones; with less, outside views may be lost.
   balance: 0.5  # 0 draws every sample of a video equally often, 1 every phase.
   augmentation: strong  # strong (crops, flips, turns, colours) or paper (turns, shifts).
   edition: 1  # Raise it to redo the 8-bit check and any fine-tuning on today's data.

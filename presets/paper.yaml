@@ -18,7 +18,6 @@ pretrain:
   weight_decay: 0.0005
   anneal: false
   label_smoothing: 0.0
-  anchor: 0.0
   balance: 0.0
   augmentation: paper
 teacher:

@@ -19,7 +19,6 @@ _PUBLISHED = {
     "pretrain": {"fine_tune": True, "reuse": 1, "patches": 1.0},
     "student": {"videos": None},
 }
-_PUBLISHED_SINCE = {"pretrain": {"anchor": 0.0}}  # And in version 0.2 as well
 _ABSENT = object()
 
 
@@ -41,9 +40,7 @@ def upgraded_settings(text: str, defaults: str) -> tuple[str, list[str]]:
     for key in notes:
         text = without_key(text, key)
     text = with_new_keys(text, defaults)
-    if earlier and published:
-        text = with_settings(with_settings(text, _PUBLISHED if first else {}), _PUBLISHED_SINCE)
-    return text, [*notes.values()]
+    return with_settings(text, _PUBLISHED) if first and published else text, [*notes.values()]
 
 
 def remove_retired_files(root: Path) -> None:
