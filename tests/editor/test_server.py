@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 from reviewing import ODD, PHASES, pretend_run
+from sabotage import environment
 from timed_videos import write_video
 from typer.testing import CliRunner
 
@@ -46,6 +47,15 @@ def run():
     settings = {"teacher": {"phases": PHASES}, "frames": {"video": {"fps": 1}}}
     stages = {stage: {"params": {"params.yaml": each}} for stage, each in settings.items()}
     Path("dvc.lock").write_text(json.dumps({"stages": stages}))
+
+
+def test_a_fault_in_the_decoder_reaches_the_page_as_it_is(client, monkeypatch):
+    address = f"videos/{listed(client)['op']['key']}/picture?size=moving&time=0"
+    for name, value in environment(raise_on=r"videos/op\.").items():
+        monkeypatch.setenv(name, value)
+    with client:
+        reply = client.get(address)
+    assert reply.status_code == 500 and "TypeError: open() got an unexpected" in reply.text
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
 """Videos that crash or hang the decoder, or that change while they are read."""
 
+import re
 import shutil
 import time
 from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -21,6 +24,7 @@ from surgphase.errors import Problem
 from surgphase.pipeline.manifests import UNDECODABLE
 from surgphase.pipeline.retries import retries
 from surgphase.video.decode import child
+from surgphase.video.faults import DecoderFault
 from surgphase.video.recording import VideoError
 
 PARAMS = make_params(video={"size": 32})
@@ -73,6 +77,46 @@ def test_a_video_that_crashes_or_hangs_the_probe_is_set_aside(videos, monkeypatc
         "data/videos/a.mp4: crashed",
         "data/videos/b.mp4: stalled",
     ]
+
+
+@pytest.mark.parametrize("step", ["probing", "decoding"])
+def test_a_fault_in_the_software_stops_the_run_and_is_not_remembered(videos, monkeypatch, step):
+    run = scan if step == "probing" else partial(decode, scan())
+    with monkeypatch.context() as patch:
+        patch.setattr(child, "_idle", [])
+        for name, value in environment(raise_on=r"b\.mp4").items():
+            patch.setenv(name, value)
+        with pytest.raises(DecoderFault, match="TypeError"):
+            run()
+        child._stop_idle()
+    assert list(identity.MEMOS.glob("*.failed")) == []
+    assert len(entries := scan()) == 3 and decode(entries) == []
+
+
+@pytest.mark.parametrize("change", ["surgphase", "av", "unrecorded"])
+def test_other_software_tries_a_failed_video_at_once(videos, monkeypatch, request, change):
+    entries = scan()[:1]
+
+    def fail(recording, *_, **__):
+        raise VideoError(recording.parts[0], "failed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pictures, "sample_in_child", fail)
+        decode(entries)
+    assert decode(entries) == ["data/videos/a.mp4: failed"]
+    watched = retries(entries, PARAMS.video)
+
+    identity.software.cache_clear()
+    request.addfinalizer(identity.software.cache_clear)
+    if change == "surgphase":
+        monkeypatch.setattr(identity, "library_hash", lambda: "newer")
+    elif change == "av":
+        monkeypatch.setattr(identity, "version", lambda n: "newer" if n == "av" else version(n))
+    else:
+        [failure] = identity.MEMOS.glob("*.failed")
+        failure.write_text(re.sub(r', "software": "\w+"', "", failure.read_text()))
+    assert retries(entries, PARAMS.video) != watched  # What DVC goes by.
+    assert decode(entries) == []
 
 
 @pytest.mark.parametrize(

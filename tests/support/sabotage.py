@@ -16,7 +16,8 @@ def environment(count=1, **plan):
     """Variables under which Python processes fail. Each value of `plan` is a pattern of paths.
 
     `kill_at` kills the process group as the `count`th such file is about to take its place, so the
-    process must have a session of its own. `crash_on` and `hang_on` strike the decoder.
+    process must have a session of its own. `crash_on`, `hang_on`, `raise_on` and `exit_on` strike a
+    decoder as it opens such a file.
     """
     paths = [str(Path(__file__).with_name("saboteur")), os.environ.get("PYTHONPATH")]
     plan |= {"count": count, "spare_session": os.getsid(0)}

@@ -4,6 +4,8 @@ import socket
 import av
 import numpy as np
 import pytest
+from PIL import Image
+from PIL.ExifTags import Base
 from pydicom import uid
 from timed_videos import (
     on_screen,
@@ -105,6 +107,38 @@ def test_truncated_and_unsupported_dicom(tmp_path):
 def test_files_that_are_no_video(tmp_path, content, reason):
     (tmp_path / "a.mp4").write_bytes(content)
     assert_refused(tmp_path / "a.mp4", reason)
+
+
+@pytest.mark.parametrize("name", ["a.dcm", "1.jpg", "1.png", "1.tif", "1.webp"])
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
+def test_a_damaged_header_is_read_or_refused(tmp_path, name):
+    path, exif = tmp_path / name, Image.Exif()
+    if name == "a.dcm":
+        stream = write_video(tmp_path / "a.ts", 2).read_bytes()
+        write_dicom(path, stream, uid.MPEG4HP41, NumberOfFrames=2, FrameTime=40)
+    else:
+        exif.update({Base.Orientation: 6, Base.Make: "A maker", Base.XResolution: 72.0})
+        for each in (path, path.with_stem("2")):
+            Image.fromarray(picture(0, 16, 16)).save(each, exif=exif)
+    whole, refused = np.frombuffer(path.read_bytes(), np.uint8), 0
+    rng, video = np.random.default_rng(0), settings(folder_frame_rate=1)
+    for _ in range(300):
+        data = whole.copy()
+        data[rng.integers(min(len(data), 500), size=3)] = rng.integers(256, size=3)
+        path.write_bytes(data.tobytes())
+        try:
+            probe(recording(path if name == "a.dcm" else tmp_path), video)
+        except VideoError as error:
+            refused += error.path == path
+    assert refused
+
+
+def test_colours_that_cannot_be_converted(tmp_path):
+    def tag(stream):
+        stream.codec_context.colorspace = 8  # YCgCo
+
+    with pytest.raises(VideoError, match="colours"):
+        list(sample(recording(write_video(tmp_path / "a.mp4", prepare=tag)), settings()))
 
 
 def test_a_missing_file(tmp_path):

@@ -5,6 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from PIL import ExifTags, Image, ImageOps
 from pydicom import uid
 from timed_videos import (
     number_in,
@@ -19,7 +20,7 @@ from timed_videos import (
 )
 
 from surgphase.video.decode import file
-from surgphase.video.decode.reader import probe, sample
+from surgphase.video.decode.reader import FrameFolder, probe, sample
 from surgphase.video.preprocessing import pixels
 from surgphase.video.sampling import LONGEST_WAIT, Pass
 
@@ -263,3 +264,15 @@ def test_real_footage_agrees_with_ffmpeg(real_data):
         np.frombuffer(raw, np.uint8).reshape(4, 224, 224, 3), samples, strict=False
     ):
         assert np.abs(pixels(ours.jpeg).astype(int) - theirs).mean() < 2.5
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_numbered_pictures_are_set_upright(tmp_path, suffix, orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    for number in (1, 2):
+        Image.fromarray(picture(number)).save(tmp_path / f"{number}.{suffix}", exif=exif)
+    shown = FrameFolder(tmp_path, 1).frame_at(0).frame.to_ndarray()
+    with Image.open(tmp_path / f"1.{suffix}") as image:
+        assert np.array_equal(shown, ImageOps.exif_transpose(image))

@@ -1,6 +1,7 @@
 """A recording's identity: its content, whatever it is called and wherever it lies.
 
-Answers about a recording are remembered for as long as its files stay untouched.
+Answers about a recording are remembered for as long as its files stay untouched. A failure is
+also forgotten when the software changes, since the fault may have been the software's.
 """
 
 import hashlib
@@ -8,12 +9,14 @@ import json
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from surgphase.core import workspace
 from surgphase.core.files import write_text
-from surgphase.core.hashing import digest
+from surgphase.core.hashing import digest, library_hash
 from surgphase.video.recording import VideoError, blame, numbered_series
 
 MEMOS = workspace.CACHE / "memo"
@@ -72,14 +75,21 @@ class Memo:
 
     def note_failure(self, error: VideoError) -> None:
         failure = {"path": str(error.path), "reason": error.reason, "passing": error.passing}
-        when = {"tries": self.tries() + 1, "time": time.time()}
+        when = {"tries": self.tries() + 1, "time": time.time(), "software": software()}
         write_text(self._failure, json.dumps(failure | when))
 
     def forget_failure(self) -> None:
         self._failure.unlink(missing_ok=True)
 
     def _last_failure(self) -> dict[str, Any]:
-        return json.loads(self._failure.read_bytes()) if self._failure.exists() else {}
+        last = json.loads(self._failure.read_bytes()) if self._failure.exists() else {}
+        return last if last and last.get("software") == software() else {}
+
+
+@cache
+def software() -> str:
+    """Changes with surgphase, and with the libraries that read recordings."""
+    return digest([library_hash(), *map(version, ("av", "numpy", "pillow", "pydicom"))])
 
 
 def forget_all_but(subjects: Iterable[Sequence[Path]]) -> None:

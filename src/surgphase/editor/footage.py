@@ -3,9 +3,8 @@
 import multiprocessing
 import os
 import signal
-import sys
 import threading
-from contextlib import suppress
+from contextlib import redirect_stderr, suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Literal
@@ -16,9 +15,10 @@ from surgphase.archive.identity import content_id
 from surgphase.archive.operations import Video
 from surgphase.cache import store
 from surgphase.config.sections import VideoSettings
-from surgphase.errors import UserError
+from surgphase.errors import UserError, plain_errors
 from surgphase.review.copies import write_copy
 from surgphase.video.decode.seeking import SeekerProcess
+from surgphase.video.recording import VideoError
 from surgphase.video.sampling import Sample
 
 # Each has a decoder of its own, so that the filmstrip never holds up the picture.
@@ -105,5 +105,10 @@ def _copy(video: Video, settings: VideoSettings, path: Path) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     threading.Thread(target=end_with_parent, daemon=True).start()
     psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
-    with suppress(KeyboardInterrupt, UserError, OSError), Path(os.devnull).open("w") as sys.stderr:
+    with (
+        plain_errors(),
+        suppress(KeyboardInterrupt, VideoError),  # The page says what is wrong with a video.
+        Path(os.devnull).open("w") as nowhere,
+        redirect_stderr(nowhere),  # For the progress bar
+    ):
         write_copy(video, settings, path)

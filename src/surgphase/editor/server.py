@@ -21,6 +21,7 @@ from surgphase.editor.footage import Footage
 from surgphase.editor.marks import Conflict
 from surgphase.editor.updating import Updater
 from surgphase.errors import UserError
+from surgphase.video.faults import DecoderFault
 
 LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 2**23
@@ -94,7 +95,7 @@ def create_app(catalogue: Catalogue, token: str) -> FastAPI:
     app.include_router(routes(catalogue, footage, updater), prefix=f"/{token}/api")
     for folder in _FOLDERS:
         app.mount(f"/{token}/{folder}", StaticFiles(directory=_PACKAGE / folder))
-    for kind in (UserError, OSError, Conflict, RequestValidationError):
+    for kind in (UserError, OSError, DecoderFault, Conflict, RequestValidationError):
         app.add_exception_handler(kind, _explain)
 
     @app.get(f"/{token}/")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pydantic import ValidationError
 
 from surgphase.archive.copies import COPY
+from surgphase.archive.identity import software
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.operations import FOUND, Entry
 from surgphase.cache.pictures import decoding_memo
@@ -98,5 +99,5 @@ def retries(entries: Sequence[Entry], settings: VideoSettings) -> dict[str, str]
                 memo = decoding_memo(entry, settings)
                 due = memo.standing_failure() is None
                 if due or memo.tries() > 1:
-                    tries[entry.operation.id] = f"{memo.stamp} {memo.tries() + due}"
+                    tries[entry.operation.id] = f"{memo.stamp} {software()} {memo.tries() + due}"
     return tries

@@ -3,6 +3,7 @@
 The picture is found within black bars and the endoscope's dark border from the past alone.
 """
 
+import errno
 import io
 import struct
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from surgphase.config.sections import VideoSettings
+from surgphase.video.recording import Unusable
 
 GRID = 128
 """The border is found on a thumbnail with this side."""
@@ -139,9 +141,7 @@ class Framer:
         return jpeg.getvalue()
 
     def _thumbnail(self, frame: av.VideoFrame) -> list[NDArray[np.uint8]]:
-        planes = self._thumbnails.reformat(
-            frame, GRID, GRID, "gbrp", interpolation=Interpolation.POINT, threads=1
-        ).planes
+        planes = _scaled(self._thumbnails, frame, GRID, "gbrp", Interpolation.POINT).planes
         return [
             np.ndarray((GRID, GRID), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
             for plane in planes
@@ -150,12 +150,8 @@ class Framer:
     def _resized(self, frame: av.VideoFrame) -> Image.Image:
         side = self._settings.size
         if planar := _FULL_CHROMA.get(frame.format.name):
-            frame = self._shrinker.reformat(
-                frame, side, side, planar, interpolation=_RESIZE, threads=1
-            )
-        [plane] = self._pictures.reformat(
-            frame, side, side, "rgb0", interpolation=_RESIZE, threads=1
-        ).planes
+            frame = _scaled(self._shrinker, frame, side, planar, _RESIZE)
+        [plane] = _scaled(self._pictures, frame, side, "rgb0", _RESIZE).planes
         rows = np.frombuffer(memoryview(plane), np.uint8)
         return Image.frombuffer("RGBX", (side, side), rows, "raw", "RGBX", plane.line_size, 1)
 
@@ -186,6 +182,17 @@ class Framer:
             self._cutter = job, graph
         self._cutter[1].vpush(frame)
         return self._cutter[1].vpull()
+
+
+def _scaled(
+    reformatter: VideoReformatter, frame: av.VideoFrame, side: int, layout: str, how: Interpolation
+) -> av.VideoFrame:
+    try:
+        return reformatter.reformat(frame, side, side, layout, interpolation=how, threads=1)
+    except av.FFmpegError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        raise Unusable("has colours that cannot be converted. Export it in BT.709.") from None
 
 
 def pixels(jpeg: bytes) -> NDArray[np.uint8]:

@@ -1,5 +1,6 @@
 """One operation's footage, as it lies on disk."""
 
+import errno
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,6 +22,8 @@ SUFFIXES = {
 }
 
 
+# An OSError with no number is a library's own, and these say that the process has run out.
+_NOT_THE_FILES = {None, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 _FRAME = re.compile(r"(?!\.)(.*?)([0-9]+)([^0-9]*\.(?:jpe?g|png|bmp|tiff?|webp))", re.IGNORECASE)
 
 
@@ -76,13 +79,28 @@ class Unusable(Exception):
 
 @contextmanager
 def blame(path: Path) -> Iterator[None]:
+    """Raise VideoError for what is wrong with this part. Any other error passes through."""
     try:
         yield
     except Unusable as error:
         raise VideoError(path, str(error)) from None
     except OSError as error:
-        reason = f"cannot be read: {error.strerror or error}."
-        raise VideoError(path, reason, passing=True) from None
+        # FFmpeg's errors are OSErrors too. Those that a file causes have become Unusable.
+        if error.errno in _NOT_THE_FILES or type(error).__module__ != "builtins":
+            raise
+        raise VideoError(path, f"cannot be read: {error.strerror}.", passing=True) from None
+
+
+@contextmanager
+def parsing(reason: str, *malformed: type[Exception]) -> Iterator[None]:
+    """Around a library's parser, which refuses a file with these, or an OSError of its own."""
+    kinds: tuple[type[Exception], ...] = (OSError, *malformed)
+    try:
+        yield
+    except kinds as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise Unusable(reason) from None
 
 
 def check_size(width: int, height: int) -> None:

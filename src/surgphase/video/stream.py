@@ -20,6 +20,7 @@ from surgphase.config.sections import VideoSettings
 from surgphase.errors import UserError
 from surgphase.video.decode.clock import Packet, container_name
 from surgphase.video.decode.track import Track, area, demux, video_stream
+from surgphase.video.faults import INPUT_ERRORS
 from surgphase.video.recording import Unusable
 from surgphase.video.sampling import Sample, Sampler
 
@@ -39,6 +40,7 @@ _UNTRUSTED = (
 )
 
 
+_BREAKS: tuple[type[av.FFmpegError | TimeoutError], ...] = (*INPUT_ERRORS, TimeoutError)
 _HLS_MARK = b"#EXTM3U"
 _PLAYLISTS = {"hls", "dash", "sdp"}  # Their size is that of the list, not of the video.
 _END_SLACK_SECONDS = 0.5
@@ -175,7 +177,7 @@ class Connection:
         try:
             yield from self._read()
             whole = self._sized
-        except (av.FFmpegError, TimeoutError) as error:
+        except _BREAKS as error:
             whole, cause = False, _cause(error, self._silence)
         if self._sized and container_name(self.stream) == "mov" and not self.heard_at:
             cause += " (an MP4 needs its index at the start, or a server that can send ranges)"
@@ -208,23 +210,24 @@ def connect(
 ) -> Iterator[Connection]:
     """`silence` is the seconds with no picture that count as a stall. Raises Break."""
     try:
-        with open_source(source, silence, ca_file) as container:
-            yield Connection(container, silence, stop)
-    except (av.FFmpegError, Unusable) as error:
+        container = open_source(source, silence, ca_file)
+    except INPUT_ERRORS as error:
         # It is all that FFmpeg says of a refused certificate.
-        if _TLS.match(source) and getattr(error, "errno", None) == errno.EIO:
-            raise Break(_UNTRUSTED) from None
-        raise Break(_cause(error, silence)) from None
+        refused = _TLS.match(source) and error.errno == errno.EIO
+        raise Break(_UNTRUSTED if refused else _cause(error, silence)) from None
+    with container:
+        try:
+            yield Connection(container, silence, stop)
+        except Unusable as error:
+            raise Break(f"it {str(error).partition('.')[0]}") from None
 
 
-def _cause(error: Exception, silence: float) -> str:
+def _cause(error: av.FFmpegError | TimeoutError, silence: float) -> str:
     if isinstance(error, av.ExitError | TimeoutError):
         return f"no picture came for {silence:g} s"
     if isinstance(error, av.ProtocolNotFoundError):
         return "this build of PyAV lacks that protocol"
-    if isinstance(error, av.FFmpegError):
-        return str(error.strerror)
-    return f"it {str(error).partition('.')[0]}"
+    return str(error.strerror)
 
 
 def watch(

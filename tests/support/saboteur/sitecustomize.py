@@ -8,7 +8,7 @@ import sys
 import time
 
 PLAN = json.loads(os.environ["SABOTAGE"])
-IN_DECODER = "surgphase.video.decode.child" in sys.orig_argv
+IN_DECODER = {"surgphase.video.decode.child", "--multiprocessing-fork"} & set(sys.orig_argv)
 renames = 0
 
 
@@ -24,6 +24,10 @@ def sabotage(event, arguments):
             os.kill(os.getpid(), signal.SIGKILL)
         if re.search(PLAN.get("hang_on", "$^"), str(arguments[0])):
             time.sleep(600)
+        if re.search(PLAN.get("raise_on", "$^"), str(arguments[0])):
+            raise TypeError("open() got an unexpected keyword argument")
+        if re.search(PLAN.get("exit_on", "$^"), str(arguments[0])):
+            os._exit(3)
 
 
 sys.addaudithook(sabotage)

@@ -78,7 +78,7 @@ def test_the_process_outlasts_a_bad_file_and_a_crash(tmp_path):
     (tmp_path / "bad.mp4").write_text("no video")
     with pytest.raises(VideoError, match="not a video"):
         process.picture(recording(tmp_path / "bad.mp4"), "", PLAIN, 0, 0)
-    os.kill(process._child[0].pid, signal.SIGKILL)
+    os.kill(process.start()[0].pid, signal.SIGKILL)
     with pytest.raises(VideoError, match="crashed"):
         process.picture(good, "", PLAIN, 1, 0)
     assert number_in(process.picture(good, "", PLAIN, 1, 0).jpeg) == 25

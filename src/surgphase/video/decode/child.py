@@ -1,7 +1,8 @@
 """Decoding in a child process, so that a video which crashes or hangs the decoder harms no other.
 
 A child that finishes a recording is kept for the next, since starting one takes longer than a
-short video does. It ends when its parent does.
+short video does. It ends when its parent does. A Python exception in it is no fault of the video's,
+and is raised in the parent as a DecoderFault.
 """
 
 import atexit
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import IO
 
 from surgphase.config.sections import VideoSettings
+from surgphase.video import faults
 from surgphase.video.decode.reader import probe, sample
 from surgphase.video.recording import Recording, VideoError, VideoFacts
 from surgphase.video.sampling import DENSE, Pass, Sample
@@ -34,12 +36,13 @@ _PIPE_BYTES = 2**16
 _BYTES_A_STALL = 2**30  # What a slow share is expected to deliver in `stall_seconds`.
 _VIDEO_A_STALL = 600  # About as much, in seconds of video
 _HEAD = struct.Struct("<cdI")  # A reply's kind, its seconds, and the size of its body.
-_ASKED, _PROBED, _SAMPLE, _DONE, _FAILED, _DIED = b"a", b"p", b"s", b"d", b"f", b"x"
+_READY, _ASKED, _PROBED, _SAMPLE, _DONE = b"r", b"a", b"p", b"s", b"d"
+_UNUSABLE, _FAULT, _DIED = b"u", b"f", b"x"
 
 
 class _Child:
     def __init__(self) -> None:
-        self.parent = os.getpid()
+        self.parent, self._started = os.getpid(), False
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             bufsize=_PIPE_BYTES,
@@ -55,6 +58,14 @@ class _Child:
         with suppress(OSError):  # If it has died, its replies say so.
             self.process.stdin.write(json.dumps(job).encode() + b"\n")
             self.process.stdin.flush()
+
+    def await_start(self) -> None:
+        """Until then it has opened no video, so none is to blame for a crash or a stall."""
+        if not self._started:
+            with suppress(queue.Empty):
+                self._started = self.replies.get(timeout=faults.START_SECONDS)[0] == _READY
+            if not self._started:
+                raise faults.failed_start(self.process.poll())
 
     def stop(self) -> None:
         assert self.process.stdin is not None
@@ -134,24 +145,18 @@ def _replies(
         parts = list(map(str, recording.parts))
         child.ask([str(Path.cwd()), parts, settings.model_dump(), b"".join(jobs).decode(), which])
         yield _ASKED, 0, b""
+        child.await_start()
         while kind != _DONE:
             try:
                 kind, seconds, body = child.replies.get(timeout=patience)
             except queue.Empty:
-                raise VideoError(
-                    recording.parts[0],
-                    f"stalled the decoder for {round(patience, 1):g} s. Copy or export it "
-                    "again, or raise video.stall_seconds if its disk is slow.",
-                    passing=True,
-                ) from None
+                raise faults.stall(recording.parts[0], patience) from None
             if kind == _DIED:
-                raise VideoError(
-                    recording.parts[0],
-                    f"crashed the decoder (exit status {seconds:g}). Copy or export it again.",
-                    passing=True,
-                )
-            reusable = kind in (_DONE, _FAILED)
-            if kind == _FAILED:
+                raise faults.death(recording.parts[0], int(seconds))
+            if kind == _FAULT:
+                raise faults.DecoderFault(json.loads(body))
+            reusable = kind in (_DONE, _UNUSABLE)
+            if kind == _UNUSABLE:
                 path, reason, passing = json.loads(body)
                 raise VideoError(Path(path), reason, passing)
             yield kind, seconds, body
@@ -201,25 +206,34 @@ def _serve() -> None:
                     pipe.flush()
         os._exit(0)
 
+    def work(recording: Recording, settings: VideoSettings, asked: bytes, which: Pass) -> None:
+        unsent.maxsize = min(_MOST_AHEAD, _AHEAD_PIXELS // settings.size**2)
+        if _PROBED in asked:
+            facts = probe(recording, settings)
+            reply(_PROBED, facts.duration, json.dumps(astuple(facts)).encode())
+        if _SAMPLE not in asked:
+            return reply(_DONE, 0)
+        samples = sample(recording, settings, which)
+        try:
+            while True:
+                reply(_SAMPLE, *next(samples))
+        except StopIteration as end:
+            reply(_DONE, end.value)
+
+    pipe.write(_HEAD.pack(_READY, 0, 0))
+    pipe.flush()  # Before a video can crash it.
     threading.Thread(target=send, daemon=True).start()
     threading.Thread(target=take_jobs, daemon=True).start()
     while True:
         folder, parts, values, asked, which = json.loads(jobs.get())
-        os.chdir(folder)
-        recording, settings = Recording("", tuple(map(Path, parts))), VideoSettings(**values)
-        unsent.maxsize = min(_MOST_AHEAD, _AHEAD_PIXELS // settings.size**2)
-        samples = sample(recording, settings, Pass(*which))
+        recording = Recording("", tuple(map(Path, parts)))
         try:
-            if _PROBED in asked.encode():
-                facts = probe(recording, settings)
-                reply(_PROBED, facts.duration, json.dumps(astuple(facts)).encode())
-            while _SAMPLE in asked.encode():
-                reply(_SAMPLE, *next(samples))
-            reply(_DONE, 0)
-        except StopIteration as end:
-            reply(_DONE, end.value)
+            os.chdir(folder)
+            work(recording, VideoSettings(**values), asked.encode(), Pass(*which))
         except VideoError as error:
-            reply(_FAILED, 0, json.dumps([str(error.path), error.reason, error.passing]).encode())
+            reply(_UNUSABLE, 0, json.dumps([str(error.path), error.reason, error.passing]).encode())
+        except Exception as error:
+            reply(_FAULT, 0, json.dumps(str(faults.fault(recording.parts[0], error))).encode())
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import io
 import struct
 import warnings
+import zlib
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -10,13 +11,15 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from surgphase.video.decode.truncation import CUT_SHORT
-from surgphase.video.recording import Unusable
+from surgphase.video.recording import Unusable, parsing
 
 # DICOM part 5, annex A.4: the pixel data is a list of items. The first is an offset table, and
 # the others, joined, are the stream.
 _PIXEL_DATA = b"\xe0\x7f\x10\x00"
 _ITEM = b"\xfe\xff\x00\xe0"
 _LIST_END = b"\xfe\xff\xdd\xe0"
+# pydicom has no one type for a malformed file.
+_MALFORMED = (EOFError, KeyError, NotImplementedError, ValueError, struct.error, zlib.error)
 
 
 class Extent(NamedTuple):
@@ -64,7 +67,7 @@ class ExtentReader(io.RawIOBase):
 class _Header(NamedTuple):
     mpeg: bool
     syntax: str
-    frames: int
+    frames: float
     frame_rate: float | None
 
 
@@ -105,17 +108,17 @@ def video_stream(path: Path) -> tuple[list[Extent], float | None]:
 def _header(file: BinaryIO) -> _Header:
     """Leaves the file at its pixel data."""
     import pydicom  # Slow to import, and most archives hold no DICOM.
+    from pydicom.errors import BytesLengthException, InvalidDicomError
 
-    try:
-        # Its warnings quote the header's values, which may name the patient.
-        with warnings.catch_warnings(action="ignore"):
-            data = pydicom.dcmread(file, stop_before_pixels=True)
-            syntax = data.file_meta.TransferSyntaxUID
-            milliseconds = float(data.get("FrameTime") or 0)
-            rate = 1000 / milliseconds if milliseconds > 0 else float(data.get("CineRate") or 0)
-            frames = int(data.get("NumberOfFrames") or 0)
-            return _Header(
-                syntax in pydicom.uid.MPEGTransferSyntaxes, syntax.name, frames, rate or None
-            )
-    except Exception:  # pydicom has no one type for a malformed file.
-        raise Unusable("has no readable DICOM header. Export it again.") from None
+    reason = "has no readable DICOM header. Export it again."
+    with (
+        parsing(reason, InvalidDicomError, BytesLengthException, *_MALFORMED),
+        warnings.catch_warnings(action="ignore"),  # They quote values, which may name the patient.
+    ):
+        data = pydicom.dcmread(file, stop_before_pixels=True)
+        syntax = pydicom.uid.UID(str(data.file_meta["TransferSyntaxUID"].value))
+        milliseconds, cine_rate, frames = (
+            float(str(data.get(name) or 0)) for name in ("FrameTime", "CineRate", "NumberOfFrames")
+        )
+    rate = 1000 / milliseconds if milliseconds > 0 else cine_rate
+    return _Header(syntax in pydicom.uid.MPEGTransferSyntaxes, syntax.name, frames, rate or None)

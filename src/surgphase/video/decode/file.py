@@ -24,6 +24,7 @@ from surgphase.video.decode.clock import (
 from surgphase.video.decode.dicom import Extent, ExtentReader
 from surgphase.video.decode.track import Track, demux, video_stream
 from surgphase.video.decode.truncation import CUT_SHORT, Ending, is_cut_short
+from surgphase.video.faults import INPUT_ERRORS
 from surgphase.video.recording import Unusable, VideoFacts
 from surgphase.video.sampling import Sampler, Shown
 
@@ -104,15 +105,12 @@ class VideoFile:
         with ExtentReader(self._extents) as file:
             try:
                 container = av.open(file, "r", options=self._options, buffer_size=_READ_BYTES)
-            except av.FFmpegError:
+            except INPUT_ERRORS:
                 raise Unusable(
                     "is not a video in a known format, or is cut short. Copy or export it again."
                 ) from None
-            with container:
-                try:
-                    yield container, video_stream(container)
-                except av.FFmpegError as error:
-                    raise Unusable(f"is damaged ({error.strerror}). Copy it again.") from None
+            with container, reading():
+                yield container, video_stream(container)
 
     def _check_whole(self, stream: VideoStream) -> None:
         with io.BufferedReader(ExtentReader(self._extents)) as file:
@@ -129,6 +127,15 @@ class VideoFile:
             track = Track(stream, demux(container, stream), threads=False)
             track.skim()
             return track.duration
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Around the use of an open file."""
+    try:
+        yield
+    except INPUT_ERRORS as error:
+        raise Unusable(f"is damaged ({error.strerror}). Copy it again.") from None
 
 
 def _quick_end(container: InputContainer, stream: VideoStream) -> int | None:
@@ -149,7 +156,7 @@ def _quick_end(container: InputContainer, stream: VideoStream) -> int | None:
         clock = Clock(stream)
         tail = clock.restamp(demux(container, stream))
         return clock.end if sum(packet.pts is not None for packet in tail) else None
-    except av.FFmpegError:
+    except INPUT_ERRORS:
         return None
 
 

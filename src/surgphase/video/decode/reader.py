@@ -1,6 +1,7 @@
 """Probing and sampling a recording, whose parts are video files or folders of numbered frames."""
 
 import math
+import struct
 from bisect import bisect_right
 from collections.abc import Generator
 from contextlib import closing
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from surgphase.config.sections import VideoSettings
 from surgphase.video.decode.clock import SECOND, Clock, container_name
@@ -24,8 +25,20 @@ from surgphase.video.recording import (
     check_duration,
     check_size,
     numbered_series,
+    parsing,
 )
 from surgphase.video.sampling import DENSE, Pass, Sample, Sampler, Shown
+
+# By EXIF's orientation
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class FrameFolder:
@@ -84,14 +97,17 @@ def _places(numbers: list[int]) -> list[int]:
 
 
 def _read(file: Path) -> av.VideoFrame:
-    with blame(file):
-        try:
-            with Image.open(file, formats=["JPEG", "PNG", "BMP", "TIFF", "WEBP"]) as image:
-                check_size(*image.size)
-                rgb = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
-        except (Image.DecompressionBombError, SyntaxError, ValueError) as error:
-            raise Unusable(f"cannot be read: {error}") from None
-    return av.VideoFrame.from_ndarray(rgb)
+    malformed = Image.DecompressionBombError, SyntaxError, ValueError, struct.error
+    with (
+        blame(file),
+        parsing("is damaged, or is no picture. Copy or export it again.", *malformed),
+        Image.open(file, formats=["JPEG", "PNG", "BMP", "TIFF", "WEBP"]) as image,
+    ):
+        check_size(*image.size)
+        rgb = image.convert("RGB")
+        # Pillow's `exif_transpose` also rewrites the other tags, and trips over odd ones.
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return av.VideoFrame.from_ndarray(np.asarray(rgb if turn is None else rgb.transpose(turn)))
 
 
 def open_parts(recording: Recording, settings: VideoSettings) -> list[VideoFile | FrameFolder]:

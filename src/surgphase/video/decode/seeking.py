@@ -12,11 +12,10 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
-import av
-
 from surgphase.config.sections import VideoSettings
+from surgphase.video import faults
 from surgphase.video.decode.clock import BROADCAST, SECOND, Clock, container_name, has_timestamps
-from surgphase.video.decode.file import VideoFile, runs_steadily
+from surgphase.video.decode.file import VideoFile, reading, runs_steadily
 from surgphase.video.decode.reader import FrameFolder, open_parts
 from surgphase.video.decode.track import Track, demux
 from surgphase.video.preprocessing import Framer
@@ -25,6 +24,7 @@ from surgphase.video.sampling import Sample, Shown
 
 _NEAR = 2.0  # Seconds ahead, up to which decoding on is quicker than seeking
 _ROUNDING = 5e-6
+_EXIT_SECONDS = 2  # From the closing of a process's pipe to its end
 _PACKETS_A_BLOCK = 256  # More than start in the block of bytes that a packet's position names
 
 
@@ -70,7 +70,7 @@ class _FileSeeker:
         """From a keyframe at or before `time`, and that frame's time. A seek may land late."""
         back = 0.0
         while back < time:
-            with suppress(Unusable, av.FFmpegError):
+            with suppress(Unusable), reading():
                 track, start = (self._by_time if self._steady else self._by_index)(time - back)
                 start += (track.lag - self._lag) / SECOND  # Frames that needed earlier ones
                 if start <= time and (track.lag or not self._lag):  # The very last has no stamp.
@@ -120,7 +120,7 @@ class Seeker:
         """The frame on screen at `time`, or one up to `slack` seconds earlier if it is cheaper."""
         number = max(0, bisect_right(self._starts, time + _ROUNDING) - 1)
         part, start = self._parts[number], self._starts[number]
-        with blame(part.path):
+        with blame(part.path), reading():
             if isinstance(part, FrameFolder):
                 shown = part.frame_at(time - start + _ROUNDING)
             else:
@@ -136,41 +136,56 @@ class SeekerProcess:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._child: tuple[BaseProcess, Connection] | None = None
+        self._started = False
 
     def picture(
         self, recording: Recording, stamp: str, settings: VideoSettings, time: float, slack: float
     ) -> Sample:
         """As `Seeker.frame_at`, framed by `settings`. `stamp` changes when the files do."""
         with self._lock:
-            pipe = self.start()
-            try:
+            process, pipe = self.start()
+            if not self._started:
+                if self._receive(pipe, faults.START_SECONDS) is None:
+                    raise faults.failed_start(self._abandon(process))
+                self._started = True
+            with suppress(OSError):  # If it has died, the lack of a reply says so.
                 pipe.send((recording, stamp, settings.model_dump_json(), time, slack))
-                reply = pipe.recv() if pipe.poll(settings.stall_seconds) else None
-            except (EOFError, OSError):
-                reply = None
-            if reply is None:
-                self.stop()
-                reason = "crashed or stalled the decoder. Copy or export it again."
-                raise VideoError(recording.parts[0], reason, passing=True)
-        if not isinstance(reply, Sample):
+            if (reply := self._receive(pipe, settings.stall_seconds)) is None:
+                if (status := self._abandon(process)) is None:
+                    raise faults.stall(recording.parts[0], settings.stall_seconds)
+                raise faults.death(recording.parts[0], status)
+        if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def start(self) -> Connection:
+    def start(self) -> tuple[BaseProcess, Connection]:
         if self._child is None:
             context = multiprocessing.get_context("spawn")
             ours, theirs = context.Pipe()
             process = context.Process(target=_serve, args=[theirs], daemon=True)
             process.start()
             theirs.close()
-            self._child = process, ours
-        return self._child[1]
+            self._child, self._started = (process, ours), False
+        return self._child
 
     def stop(self) -> None:
         if self._child:
             self._child[0].kill()
             self._child[1].close()
             self._child = None
+
+    def _receive(self, pipe: Connection, patience: float) -> Sample | Exception | None:
+        """None if the child has ended, or stays silent."""
+        with suppress(EOFError, OSError):
+            return pipe.recv() if pipe.poll(patience) else None
+        return None
+
+    def _abandon(self, process: BaseProcess) -> int | None:
+        """Returns its exit status, or None if it had to be killed."""
+        process.join(_EXIT_SECONDS)
+        status = process.exitcode
+        self.stop()
+        return status
 
 
 def _serve(pipe: Connection) -> None:
@@ -181,13 +196,20 @@ def _serve(pipe: Connection) -> None:
         video = VideoSettings.model_validate_json(settings)
         return Seeker(recording, video), Framer(video)
 
-    with suppress(EOFError, OSError):
+    def picture(
+        recording: Recording, stamp: str, settings: str, time: float, slack: float
+    ) -> Sample | Exception:
+        try:
+            seeker, framer = opened(recording, stamp, settings)
+            shown = seeker.frame_at(time, slack)
+            with blame(recording.parts[0]):
+                return Sample(shown.time, framer(shown.frame))
+        except Exception as error:
+            opened.cache_clear()
+            known = isinstance(error, VideoError)
+            return error if known else faults.fault(recording.parts[0], error)
+
+    with suppress(EOFError, OSError):  # The parent has gone.
+        pipe.send(Sample(0, b""))  # No picture: it says that the child has started.
         while True:
-            recording, stamp, settings, time, slack = pipe.recv()
-            try:
-                seeker, framer = opened(recording, stamp, settings)
-                shown = seeker.frame_at(time, slack)
-                pipe.send(Sample(shown.time, framer(shown.frame)))
-            except VideoError as error:
-                opened.cache_clear()
-                pipe.send(error)
+            pipe.send(picture(*pipe.recv()))

@@ -13,6 +13,7 @@ from av.video.stream import VideoStream
 from surgphase.core.processes import usable_cores
 from surgphase.video.decode.clock import SECOND, Clock, Packet
 from surgphase.video.decode.skipping import Step, plan
+from surgphase.video.faults import INPUT_ERRORS
 from surgphase.video.recording import Unusable, check_size
 from surgphase.video.sampling import Sampler, Shown
 
@@ -138,7 +139,7 @@ class Track:
         """A damaged packet gives no frame, and the one before it stays on screen."""
         try:
             return self._codec.decode(packet)
-        except av.FFmpegError:
+        except INPUT_ERRORS:
             return []
 
     def _check_losses(self, awaited: list[int], reached: int) -> None:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 from uuid import UUID
 
-import av
 from av.video.stream import VideoStream
 
 from surgphase.video.decode.clock import Packet
+from surgphase.video.faults import INPUT_ERRORS
 
 CUT_SHORT = (
     "is cut short. Copy it again. If this is all there is, "
@@ -137,7 +137,7 @@ class Ending:
                 codec.skip_frame = "DEFAULT" if packet is last else "NONREF"
             try:
                 frames = codec.decode(packet)
-            except av.FFmpegError:
+            except INPUT_ERRORS:
                 frames, faulty = [], True
             faulty |= any(frame.is_corrupt for frame in frames)
             decodes |= bool(frames)
