@@ -76,13 +76,12 @@ pretrain:
   edition: 1  # Raise it to redo the 8-bit check and any fine-tuning on today's data.
 
 teacher:
-  priors: true  # Build on a linear classifier and counted transitions; false starts at random.
-  restraint: 100.0  # With priors, how hard it is held to the linear classifier; divided by the videos.
+  priors: true  # Build on a semi-Markov model of the phases; false is the paper's network alone.
   hidden: 32  # The biLSTM's state size in each direction.
-  dropout: 0.4  # On the biLSTM's output.
-  steps: 20  # Training steps with one video; they grow with the square root of the videos.
+  dropout: 0.3  # On the biLSTM's output.
+  steps: 60  # Training steps with one annotated video; they grow with the square root of those.
   epochs: null  # If set, passes over the videos, in place of `steps`.
-  learning_rate: 0.001  # Adam's.
+  learning_rate: 0.01  # Adam's.
   weight_decay: 0.0005  # Adam's L2 penalty.
   anneal: true  # Warm the learning rate up, then let it fall to zero.
 

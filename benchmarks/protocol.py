@@ -1,12 +1,14 @@
 """The annotated sets of $SURGPHASE_REAL_DATA, their splits, and a teacher trained on one."""
 
+import argparse
 import contextlib
 import io
 import os
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,8 +20,9 @@ from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
+from surgphase.models.teacher import Teacher
 from surgphase.training.examples import Example
-from surgphase.training.teacher import learn_from_pool, train_teacher
+from surgphase.training.teacher import self_train, train_teacher
 from surgphase.video.discovery import find_recordings
 
 # Features take long to make, so they are kept here. Delete it after changing the CNN.
@@ -29,17 +32,20 @@ KNOTS = make_params(video={"fps": 2}, phases=["G1", "G11", "G12", "G13", "G14", 
 
 
 class Set(NamedTuple):
-    folders: tuple[str, ...]  # The first is scored. The others are only in the pool.
+    folder: str
     labels: str
     sizes: tuple[int, ...]
     params: object
 
 
 SETS = {
-    "official": Set(("cholec6", "cholec5-sparse"), "labels", (1, 2, 3), CHOLEC),
-    "surgeons": Set(("cholec6", "cholec5-sparse"), "surgeon2", (1, 2, 3), CHOLEC),
-    "knots": Set(("knot-tying",), "labels", (1, 2, 4), KNOTS),
+    "official": Set("cholec6", "labels", (1, 2, 3), CHOLEC),
+    "surgeons": Set("cholec6", "surgeon2", (1, 2, 3), CHOLEC),
+    "knots": Set("knot-tying", "labels", (1, 2, 4), KNOTS),
+    "sparse": Set("cholec5-sparse", "labels", (), CHOLEC),
+    "tools": Set("", "", (1, 3, 10, 40), CHOLEC),
 }
+FILMED = {name: SETS[name] for name in ("official", "surgeons", "knots")}
 
 
 def root():
@@ -67,15 +73,35 @@ def features(folder):
 
 @cache
 def videos(name):
-    return {video: x for folder in SETS[name].folders for video, x in features(folder).items()}
+    return tool_features() if name == "tools" else features(SETS[name].folder)
+
+
+def tool_features():
+    """Synthetic: the instruments in view times a fixed matrix, noise, and each video's offset."""
+    random, found = np.random.default_rng(0), {}
+    table = pd.read_csv(root() / "cholec80-tools.csv")
+    table["tool"], names = pd.factorize(table["tool"], sort=True)
+    mixing = random.normal(size=(len(names), 64))
+    for video, timeline in timelines("tools").items():
+        times = np.arange(0, timeline.segments[-1].end, 1 / CHOLEC.video.fps)
+        shown = np.zeros((len(times), len(names)))
+        for row in table[table["video"] == video].itertuples():
+            shown[(row.start <= times) & (times < row.end), row.tool] = 1
+        noise = random.normal(size=(len(times), 64)) + 0.5 * random.normal(size=64)
+        found[video] = torch.tensor(shown @ mixing + noise, dtype=torch.float32)
+    return found
 
 
 @cache
 def timelines(name):
-    folder = root() / SETS[name].folders[0] / SETS[name].labels
+    if name == "tools":
+        tables = pd.read_csv(root() / "cholec80-phases.csv").groupby("video")
+    else:
+        paths = sorted((root() / SETS[name].folder / SETS[name].labels).glob("*.csv"))
+        tables = [(path.stem, pd.read_csv(path)) for path in paths]
     return {
-        path.stem: Timeline(tuple(Segment(*row) for row in pd.read_csv(path).to_numpy()))
-        for path in sorted(folder.glob("*.csv"))
+        video: Timeline(tuple(Segment(*row) for row in rows[["start", "end", "phase"]].to_numpy()))
+        for video, rows in tables
     }
 
 
@@ -94,6 +120,8 @@ def truth(name):
 def splits(name, size):
     """(annotated, scored). Knots are scored on the trials of the other surgeons."""
     names = list(truth(name))
+    if name == "tools":
+        return [(tuple(names[:size]), names[40:])]
     if name != "knots":
         return [(each, [v for v in names if v not in each]) for each in combinations(names, size)]
     first = {video[0]: video for video in reversed(names)}
@@ -110,21 +138,37 @@ def example(name, video, labels=None, manual=True):
     return Example(lambda: x, torch.as_tensor(labels), manual)
 
 
-def trained(name, labels, pool=None, **settings):
-    """A teacher, and what each video added to it. By default every other video is in the pool.
+class Trained(NamedTuple):
+    teacher: Teacher
+    shares: dict  # Of the prototypes, by the video that they were learnt from
 
-    `labels` are by video, and `settings` are those of `teacher`.
+    def label(self, name, video, known=None):
+        observed = self.teacher.observe(videos(name)[video])
+        return self.teacher.decode(observed, known, self.shares.get(video, 0.0))
+
+    def scores(self, name, video):
+        return scores(name, truth(name)[video], self.label(name, video).phases)
+
+
+def labels_of(name, annotated):
+    return {video: truth(name)[video] for video in annotated}
+
+
+def trained(name, labels, pool=None, base=None, hyperparameters=None, **settings):
+    """As the stages `teacher` and `self_train` do it, from `labels` by video.
+
+    By default the other videos, up to the fortieth, are the pool. `settings` are `teacher`'s.
     """
     params = SETS[name].params
-    pool = [video for video in videos(name) if video not in labels] if pool is None else pool
-    annotated = [example(name, video, each) for video, each in labels.items()]
-    chosen = params.teacher.model_copy(update=settings)
-    with contextlib.redirect_stderr(io.StringIO()):
-        teacher = train_teacher(annotated, [], len(params.phases), chosen, params.seed)
-    unlabelled = [example(name, video) for video in pool]
-    added = learn_from_pool(teacher, annotated, unlabelled, params.self_train.rounds)
-    own = zip([*labels, *pool], added, strict=True)
-    return teacher, {video: each for video, each in own if each is not None}
+    pool = [v for v in list(videos(name))[:40] if v not in labels] if pool is None else pool
+    annotated = {video: example(name, video, each) for video, each in labels.items()}
+    every = annotated | {video: example(name, video) for video in pool}
+    chosen, phases = params.teacher.model_copy(update=settings), len(params.phases)
+    changed = partial(Teacher, **hyperparameters or {})
+    with contextlib.redirect_stderr(io.StringIO()), patch("surgphase.training.teacher.Teacher", changed):
+        teacher = train_teacher([*annotated.values()], [], phases, chosen, params.seed, base=base)
+        shares = self_train(teacher, every, [], params.self_train.rounds, chosen, params.seed)
+    return Trained(teacher, shares)
 
 
 def scores(name, true, predicted):
@@ -133,3 +177,26 @@ def scores(name, true, predicted):
     phases = sorted({*true, *predicted} - {len(SETS[name].params.phases)})
     f1 = f1_score(true, predicted, labels=phases, average="macro")
     return 100 * (true == predicted).mean(), 100 * f1
+
+
+def cell(found):
+    accuracy, f1 = np.array(list(found)).T
+    worst = f"{accuracy.min():.0f}; {(accuracy < 60).mean():.0%}"
+    return f"{accuracy.mean():.1f} / {f1.mean():.1f} ({worst})"
+
+
+def row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def run_parts(description, *functions):
+    """Those that the command line names, or all."""
+    parts = {each.__name__: each for each in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    chosen = [parts[name] for name in parser.parse_args().parts]
+    if not os.environ.get("SURGPHASE_REAL_DATA"):
+        parser.exit(1, "Set SURGPHASE_REAL_DATA to the folder with the real operations.\n")
+    for part in chosen:
+        print(f"\n{part.__name__}: {part.__doc__}")
+        part()

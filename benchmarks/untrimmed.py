@@ -27,8 +27,7 @@ from surgphase.models.familiarity import Familiarity
 from surgphase.models.outside import OutsideDetector
 from surgphase.training.arst import train_arst
 from surgphase.training.examples import Example
-from surgphase.training.teacher import learn_from_pool, train_teacher
-from surgphase.training.temporal import train_temporal
+from surgphase.training.teacher import self_train, train_teacher
 from surgphase.video.discovery import find_recordings
 
 PARAMS = protocol.CHOLEC
@@ -141,9 +140,8 @@ def example(video, manual=True):
 
 def detector(labelled, pool, phases=PHASES):
     model = OutsideDetector(labelled[0].features.shape[1])
-    model.fit(
-        [example(each)[:2] for each in labelled], [each.features.clone for each in pool], phases
-    )
+    bare = [(each.features.clone, torch.full((len(each.features),), -1)) for each in pool]
+    model.fit([example(each)[:2] for each in labelled] + bare, phases)
     return model
 
 

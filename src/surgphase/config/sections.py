@@ -90,7 +90,7 @@ class Schedule(Section):
     weight_decay: float = Field(ge=0)
     anneal: bool
 
-    def total_steps(self, videos: int, steps_an_epoch: int) -> int:
+    def total_steps(self, videos: float, steps_an_epoch: int) -> int:
         if self.epochs is not None:
             return self.epochs * steps_an_epoch
         return round(self.steps * math.sqrt(videos))
@@ -123,7 +123,6 @@ class PretrainSettings(Schedule):
 
 class TemporalSettings(Schedule):
     priors: bool
-    restraint: float = Field(ge=0)
     hidden: int = Field(ge=1)
     dropout: float = Field(ge=0, lt=1)
 
@@ -137,6 +136,7 @@ class SelfTrainSettings(Section):
 class StudentSettings(TemporalSettings):
     model: Literal["cnn-lstm", "cnn-bilstm-crf"]
     retrain_cnn: bool
+    restraint: float = Field(ge=0)
     videos: int | None = Field(ge=0)
 
 

@@ -7,6 +7,7 @@ are scaled to unit length, and compared with a Gaussian fitted to the annotated 
 import math
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -40,6 +41,7 @@ class Familiarity(nn.Module):
     clip: Tensor  # []: the same for a clip, as a multiple of `limit`
     change: Tensor  # []: the usual one, see `_changes`
     length: Tensor  # []: of an annotated video, in samples
+    rules: Tensor  # STILL, ENOUGH, GLIMPSE and WHOLE, as they were when it was made
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -49,6 +51,7 @@ class Familiarity(nn.Module):
         self.register_buffer("clip", torch.ones(()))
         self.register_buffer("change", torch.zeros(()))
         self.register_buffer("length", torch.ones(()))
+        self.register_buffer("rules", torch.tensor([STILL, ENOUGH, GLIMPSE, WHOLE]))
 
     def forward(self, features: Tensor, outside: Tensor | None = None) -> str:
         """How a whole video [T, features] is unlike the annotated ones. Empty if it is not.
@@ -57,19 +60,20 @@ class Familiarity(nn.Module):
         """
         if outside is not None and not outside.all():
             return self.forward(features[~outside.to(features.device)])
+        still, enough, glimpse, whole = self.rules.tolist()
         changes = _changes(F.normalize(features.to(self.mean)))
         extent = len(features) / float(self.length)
         # An excerpt has less time to change in, and one or two samples cannot show any change.
-        least = STILL * self.change * math.sqrt(min(extent, 1))
-        if len(features) > 2 and changes.quantile(1 - ENOUGH) < least:
+        least = still * self.change * math.sqrt(min(extent, 1))
+        if len(features) > 2 and changes.quantile(1 - enough) < least:
             return FROZEN
         if outside is not None:
             return UNLIKE
         variety = float(changes.median() / self.change.clamp(min=1e-9))
-        room = self.clip + (1 - self.clip) * min(extent / WHOLE, variety, 1)
+        room = self.clip + (1 - self.clip) * min(extent / whole, variety, 1)
         if len(features) <= 2:
-            room = torch.tensor(GLIMPSE)
-        return UNLIKE if self.distance(features).quantile(ENOUGH) > room else ""
+            room = torch.tensor(glimpse)
+        return UNLIKE if self.distance(features).quantile(enough) > room else ""
 
     def distance(self, features: Tensor) -> Tensor:
         """Each sample's distance from the annotated pictures, out of distribution above 1: [T]."""
@@ -100,7 +104,7 @@ class Familiarity(nn.Module):
             "change": torch.stack(changes).median(),
             "length": torch.tensor(lengths).median(),
         }
-        self.load_state_dict({"mean": mean, "axes": axes} | usual)
+        self.load_state_dict({"mean": mean, "axes": axes, "rules": self.rules} | usual)
 
 
 def _held_out(x: Tensor, groups: Tensor) -> Tensor:
@@ -113,12 +117,14 @@ def _held_out(x: Tensor, groups: Tensor) -> Tensor:
 
 def _gaussian(x: Tensor) -> tuple[Tensor, Tensor]:
     """The mean, and the main axes scaled for `_distances`."""
-    mean = x.mean(0)
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)
-        _, sizes, axes = torch.svd_lowrank(x - mean, min(AXES, *x.shape))
-    variances, even = sizes.square() / len(x), x.var(0, correction=0).mean() + 1e-12
-    return mean, F.pad(axes * (variances / (variances + even)).sqrt(), (0, AXES - len(sizes)))
+    from sklearn.decomposition import PCA
+
+    with np.errstate(invalid="ignore"):  # Equal rows have no variance to take shares of.
+        pca = PCA(min(AXES, *x.shape), svd_solver="randomized", iterated_power=2, random_state=0)
+        pca.fit(x.numpy())
+    variances, even = pca.explained_variance_, float(x.var(0).mean()) + 1e-12
+    axes = torch.tensor(pca.components_.T * np.sqrt(variances / (variances + even)))
+    return x.mean(0), F.pad(axes, (0, AXES - len(variances)))
 
 
 def _distances(x: Tensor, mean: Tensor, axes: Tensor) -> Tensor:

@@ -16,5 +16,5 @@ MODELS: dict[Kind, type[Teacher | Student]] = {
 
 
 def create_model(kind: Kind, *sizes: Any, **options: Any) -> Teacher | Student:
-    """An untrained model. The arguments are `TemporalModel`'s."""
+    """An untrained model. The arguments are its class's."""
     return MODELS[kind](kind, *sizes, **options)

@@ -1,121 +1,142 @@
-"""The teacher: a biLSTM-CRF that sees a whole video, above the offline probe."""
+"""The teacher: a biLSTM-CRF that sees a whole video, beside a semi-Markov model's posterior."""
 
+from collections.abc import Sequence
+from dataclasses import asdict
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional as F
 
+from surgphase.models.bilstm_crf import BiLSTMCRF
 from surgphase.models.familiarity import Familiarity
-from surgphase.models.offline_probe import Encoded, OfflineProbe
-from surgphase.models.probe import Emissions
+from surgphase.models.labels import one_hot
+from surgphase.models.priors import TransitionPrior
+from surgphase.models.semi_markov import Hyperparameters, Observations, Posterior, SemiMarkovModel
 from surgphase.models.temporal import Kind, Prediction, TemporalModel
 
 # A recording starts late if no phase of its first quarter opens this share of operations, and ends
 # early likewise.
 RARE_END = 0.05
+ROWS = 64  # Of each operation, for the principal components
 
 
-class Encoding(NamedTuple):
-    """The slow part of labelling a video, which need not be done again for a new label."""
-
-    evidence: Encoded | Emissions  # The latter without a probe
-    outside: NDArray[np.bool_]
-    outlying: NDArray[np.bool_]
-
-
-class Posterior(NamedTuple):
+class Labelling(NamedTuple):
     """A `Prediction`, and what there is to say against it."""
 
     phases: NDArray[np.int64]
     confidence: NDArray[np.float64]
-    belief: NDArray[np.float32]  # [T, phases + 1], not calibrated. The last is no operation.
+    marginals: NDArray[np.float32]  # [T, phases + 1], not calibrated. The last is no operation.
     outside: NDArray[np.bool_]  # [T]: whether the picture does not show the operative field
     outlying: NDArray[np.bool_]  # [T]: whether it does, and is unlike the annotated ones
     operations: NDArray[np.int64]  # [n, 4]: first sample, stop, starts late, ends early
 
 
 class Teacher(TemporalModel):
-    """The CNN-biLSTM-CRF, or one of its ablations that still needs the whole video."""
+    """Without `priors` it is the paper's network alone, which gives all time a phase."""
 
-    causal, Probe = False, OfflineProbe
-    probe: OfflineProbe | None
+    components: Tensor  # [features, phases]: the directions that vary most within operations
+    network_weight: Tensor  # []: of the network's emissions, beside the posterior's logarithm
 
     def __init__(
-        self, kind: Kind, features: int, phases: int, hidden: int, dropout: float, priors: bool
+        self,
+        kind: Kind,
+        features: int,
+        phases: int,
+        hidden: int,
+        dropout: float,
+        priors: bool,
+        **hyperparameters: Any,
     ) -> None:
-        super().__init__(kind, features, phases, hidden, dropout, priors)
+        super().__init__(features, phases)
+        self.hyperparameters = Hyperparameters(**hyperparameters)
+        self.arguments = {"kind": kind, "features": features, "phases": phases, "hidden": hidden}
+        self.arguments |= {"dropout": dropout, "priors": priors} | asdict(self.hyperparameters)
         self.familiarity = Familiarity(features)
+        self.semi_markov = SemiMarkovModel(features, phases, self.hyperparameters) if priors else None
+        self.network = BiLSTMCRF(kind, 2 * phases if priors else features, phases, hidden, dropout)
+        self.register_buffer("components", torch.zeros(features, phases))
+        self.register_buffer("network_weight", torch.tensor(0.0 if priors else 1.0))
+
+    @property
+    def prior(self) -> TransitionPrior | None:
+        return self.semi_markov.prior if self.semi_markov else None
+
+    @torch.no_grad()
+    def observe(self, features: Tensor) -> Observations:
+        """Keep the result to label a video again: it remembers the slow steps."""
+        return Observations(features, self.outside, self.hyperparameters.shrinkage)
 
     def label(self, features: Tensor, known: Tensor | None = None) -> Prediction:
-        return Prediction(*self.posterior(features, known)[:2])
-
-    def posterior(
-        self, features: Tensor, known: Tensor | None = None, own: Tensor | float = 0.0
-    ) -> Posterior:
-        """As `label`, with grounds for doubt. `own` is what the probe learnt from this video."""
-        return self.decode(self.encode(features, known, own), known)
+        return Prediction(*self.decode(self.observe(features), known)[:2])
 
     @torch.inference_mode()
-    def encode(
-        self, features: Tensor, known: Tensor | None = None, own: Tensor | float = 0.0
-    ) -> Encoding:
-        features = features.to(self.calibration)
-        evidence: Encoded | Emissions
-        if self.probe is None:
-            evidence = self.emissions(features)
-        else:
-            parts = self.inside(features, known), self.outside.forward(features)
-            evidence = self.probe.encode_operations(features, *parts, own)
-        outside = self.outside.views(features)
-        outlying = (self.familiarity.distance(features) > 1) & ~outside
-        return Encoding(evidence, outside.numpy(force=True), outlying.numpy(force=True))
+    def decode(
+        self, video: Observations, known: Tensor | None = None, own: Tensor | float = 0.0
+    ) -> Labelling:
+        """As `label`, with grounds for doubt. `own` is its share from self-training, if any."""
+        known = torch.full((len(video.features),), -1) if known is None else known
+        posterior = self.posterior(video, known, own)
+        emissions = self.network_weight * self.network(self.inputs(video, posterior))
+        given = one_hot(known, self.phases).bool()
+        possible = posterior.phases.sum(0) > 0  # Of the unseen phases, only the known ones are.
+        allowed = given | (~given.any(1, keepdim=True) & possible)
+        logs = (posterior.phases + self.hyperparameters.floor).log()
+        phases, marginals = self.network.decode(emissions.cpu() + logs.where(allowed, -torch.inf))
+        idle = posterior.idle.masked_fill(known == self.phases, 1)
+        states, confidence = self.prediction(phases, marginals[range(len(known)), phases], idle)
+        marginals = torch.cat([marginals * (1 - idle[:, None]), idle[:, None]], 1)
+        outlying = (self.familiarity.distance(video.features) > 1).numpy(force=True)
+        return Labelling(
+            *(states, confidence, marginals.numpy(), video.outside, outlying & ~video.outside),
+            self._operations(states, [each[0] for each in posterior.operations[1:]]),
+        )
+
+    def posterior(self, video: Observations, known: Tensor, own: Tensor | float = 0.0) -> Posterior:
+        """The semi-Markov model's, or one that says nothing."""
+        if self.semi_markov:
+            return self.semi_markov.predict_proba(video, known, own)
+        even = torch.full((len(known), self.phases), 1 / self.phases)
+        return Posterior(even, torch.zeros(len(known)), even, [])
+
+    def inputs(self, video: Observations, posterior: Posterior) -> Tensor:
+        """The network's. With a semi-Markov model they are few, so that few videos can teach it."""
+        if not self.semi_markov:
+            return video.features
+        projected = torch.zeros_like(posterior.emissions)
+        for inside in map(video.inside, posterior.operations):
+            x = video.features[inside] @ self.components.cpu()
+            projected[inside] = x - x.mean(0)
+        return torch.cat([posterior.emissions / self.hyperparameters.signal / 4, projected], 1)
+
+    def fit_inputs(self, operations: Sequence[Tensor], annotated: float) -> None:
+        """From each operation's inside views. The network weighs more with each annotated video."""
+        from sklearn.decomposition import PCA
+
+        rows = torch.cat([(x - x.mean(0))[:: len(x) // ROWS + 1] for x in operations]).numpy()
+        pca = PCA(min(self.phases, *rows.shape), svd_solver="randomized", random_state=0).fit(rows)
+        axes = torch.tensor(pca.components_.T / np.sqrt(pca.explained_variance_ + rows.var()))
+        self.components.copy_(F.pad(axes, (0, self.phases - axes.shape[1])))
+        self.network_weight.fill_(annotated / (annotated + self.hyperparameters.takeover))
 
     @torch.inference_mode()
-    def decode(self, encoding: Encoding, known: Tensor | None = None) -> Posterior:
-        """By Viterbi if there is a CRF, agreeing with `known` [T]."""
-        known = torch.full((len(encoding.outside),), -1) if known is None else known.cpu()
-        restarts: list[int] = []
-        if isinstance(emissions := encoding.evidence, Encoded):
-            assert self.probe is not None
-            decoded = self.probe.decode(emissions, known.numpy())
-            emissions, restarts = self.probe.emissions(emissions, decoded), decoded.restarts
-        logits = self(emissions)[0].masked_fill(~self.allowed(known), -torch.inf)
-        belief = logits.softmax(-1)
-        if self.crf is None:
-            phases = belief.argmax(-1)
-        else:
-            phases = torch.tensor(self.crf.decode(logits[None])[0], device=logits.device)
-            if self.probe is None:
-                belief = self.crf.marginals(logits[None])[0]
-        idle = emissions.idle.masked_fill(known.to(logits.device) == self.phases, 1)
-        states, confidence = self.prediction(phases, belief.gather(1, phases[:, None])[:, 0], idle)
-        belief = torch.cat([belief * (1 - idle[:, None]), idle[:, None]], 1)
-        operations = self._operations(states, restarts)
-        return Posterior(states, confidence, belief.numpy(force=True), *encoding[1:], operations)
-
-    def inside(self, features: Tensor, known: Tensor | None = None) -> Tensor:
-        """Which samples show the operative field, in an operation: bool [T]."""
-        inside = ~self.outside.views(features)
-        return inside if known is None else inside & (known.to(inside.device) != self.phases)
-
-    @torch.inference_mode()
-    def unfamiliar(self, features: Tensor) -> str:
+    def unfamiliar(self, video: Observations) -> str:
         """How a whole video is unlike the annotated ones, in plain words. Empty if it is not."""
-        return self.familiarity.forward(features, self.outside.views(features))
+        return self.familiarity.forward(video.features, torch.from_numpy(video.outside))
 
     def _operations(self, states: NDArray[np.int64], restarts: list[int]) -> NDArray[np.int64]:
-        # The probe places a restart only to a block, so it moves to the nearest change of state.
+        # A restart is placed only to a block, so it moves to the nearest change of state.
         changes = np.flatnonzero(np.diff(states)) + 1
         starts = {changes[abs(changes - each).argmin()] for each in restarts if len(changes)}
         rows = []
         for start, stop in pairwise([0, *sorted(starts), len(states)]):
             if len(active := start + np.flatnonzero(states[start:stop] < self.phases)):
                 late = early = False
-                if self.probe is not None:
-                    prior, near = self.probe.prior, len(active) // 4 + 1
+                if prior := self.prior:
+                    near = len(active) // 4 + 1
                     late = bool(prior.first.cpu()[states[active[:near]]].max() < RARE_END)
                     early = bool(prior.ending.cpu()[states[active[-near:]]].max() < RARE_END)
                 rows.append([active[0], active[-1] + 1, late, early])

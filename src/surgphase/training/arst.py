@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from surgphase.config.sections import ARSTSettings
 from surgphase.errors import UserError
 from surgphase.models.arst.stream import Refiner
-from surgphase.models.probe import Emissions
+from surgphase.models.labels import phase_labels
 from surgphase.models.runtime import device
-from surgphase.models.temporal import Prediction, phase_labels
+from surgphase.models.student import Emissions
+from surgphase.models.temporal import Prediction
 from surgphase.training.calibration import fit_calibration
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
-from surgphase.training.examples import Example
-from surgphase.training.probe import fit_causal_probe, fit_outside
-from surgphase.training.temporal import accuracy, fit
+from surgphase.training.examples import Example, accuracy
+from surgphase.training.student import fit_probe, residual_loss
+from surgphase.training.temporal import fit
 
 CLIP = 32  # Samples in each clip of a batch, unless the band needs more.
 LATEST_POSITION = 100_000  # Beyond the longest wavelength of the positional encoding.
@@ -35,9 +35,8 @@ def train_arst(
     torch.manual_seed(seed)
     model = _untrained(examples[0].features().shape[1], phases, settings).to(device()).eval()
     arst = model.arst
-    fit_outside(model, examples)
-    unseen = [] if model.probe is None else fit_causal_probe(model, examples)
-    restraint = settings.restraint / len(examples) if settings.priors else 0.0
+    unseen = fit_probe(model, examples)
+    penalty = settings.restraint / len(examples) if settings.priors else 0.0
 
     def video(index: int) -> tuple[Emissions, Tensor]:
         emissions = unseen[index] if unseen else model.emissions(examples[index].features())
@@ -46,7 +45,7 @@ def train_arst(
     def extractor_loss(index: int) -> Tensor:
         emissions, labels = video(index)
         stages = arst.extractor(model.inputs(emissions)).logits
-        return torch.stack([_loss(x, labels, emissions.logits, restraint) for x in stages]).sum()
+        return torch.stack([residual_loss(x, labels, emissions.logits, penalty) for x in stages]).sum()
 
     @torch.no_grad()
     def extractor_score() -> float:
@@ -61,7 +60,7 @@ def train_arst(
         extraction, labels = extraction.at(clips), labels[clips]
         fed = _corrupt(labels, phases, settings.corruption)
         offset = int(torch.randint(LATEST_POSITION, ())) if settings.random_positions else 0
-        return _loss(arst.refine(extraction, fed, offset), labels, extraction.prior, restraint)
+        return residual_loss(arst.refine(extraction, fed, offset), labels, extraction.prior, penalty)
 
     def score() -> float:
         return accuracy([model.label(each.features()).phases for each in validation], validation)
@@ -88,7 +87,7 @@ def train_arst(
 
     if len(unseen) > 1:
         judged = [held_out(i) for i, each in enumerate(examples) if each.manual]
-        model.calibration.copy_(fit_calibration(judged))
+        model.calibrate(*fit_calibration(judged))
     return model
 
 
@@ -128,11 +127,3 @@ def _corrupt(labels: Tensor, phases: int, share: float) -> Tensor:
     """
     wrong = torch.rand(len(labels), 1, device=labels.device) < share
     return labels.where(~wrong, torch.randint_like(labels[:, :1], phases))
-
-
-def _loss(logits: Tensor, labels: Tensor, prior: Tensor, restraint: float) -> Tensor:
-    """Cross-entropy per known label, plus the mean square of what is added to `prior`."""
-    misfit = F.cross_entropy(
-        logits.flatten(0, -2), labels.flatten(), ignore_index=-1, reduction="sum"
-    )
-    return misfit / (labels >= 0).sum().clamp(min=1) + restraint * F.mse_loss(logits, prior)

@@ -4,35 +4,27 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
+from scipy.special import logit
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from surgphase.models.temporal import Prediction
 
-# A few videos make a noisy correction, so it is pulled towards none with this weight.
-CAUTION = 0.3
+# A few videos make a noisy correction. So this many more are imagined, which are as right as they
+# are confident at each of these levels.
+IMAGINED, LEVELS = 4.0, np.array([0.7, 0.95])
 
 
-def fit_calibration(videos: Sequence[tuple[Prediction, Tensor]]) -> Tensor:
-    """Platt scaling from predictions and their labels [T]. Each video weighs the same."""
-    known = []
+def fit_calibration(videos: Sequence[tuple[Prediction, Tensor]]) -> tuple[float, float]:
+    """Platt scaling's slope and intercept, from predictions and labels [T]. Videos weigh alike."""
+    right = np.repeat([True, False], len(LEVELS))
+    parts = [(np.tile(LEVELS, 2), right, IMAGINED / len(LEVELS) * np.r_[LEVELS, 1 - LEVELS])]
     for (phases, confidence), labels in videos:
         if (said := labels.numpy() >= 0).any():
-            logits = torch.from_numpy(confidence[said]).logit(1e-4).numpy()
-            known.append((logits, np.where(phases == labels.numpy(), -1, 1)[said]))
-
-    # The slope is fitted as a logarithm: below zero it would rank the doubtful above the sure.
-    def loss(free: Sequence[float]) -> float:
-        slope, intercept = np.exp(free[0]), free[1]
-        misfits = (np.logaddexp(0, sign * (slope * x + intercept)).mean() for x, sign in known)
-        return float(sum(misfits) + CAUTION * np.square(free).sum())
-
-    slope, intercept = minimize(loss, [0.0, 0.0]).x
-    return torch.tensor([np.exp(slope), intercept], dtype=torch.float32)
-
-
-def correct(calibration: Tensor, correction: Tensor) -> None:
-    """In place, so that it gives what `correction` would make of its confidence."""
-    slope, intercept = correction.tolist()
-    calibration *= slope
-    calibration[1] += intercept
+            weights = np.full(said.sum(), 1 / said.sum())
+            parts.append((confidence[said], (torch.tensor(phases) == labels).numpy()[said], weights))
+    confidence, right, weights = map(np.concatenate, zip(*parts, strict=True))
+    logits = logit(confidence.clip(1e-4, 1 - 1e-4))[:, None]
+    model = LogisticRegression(C=1e6, tol=1e-8).fit(logits, right, weights)
+    # A slope below zero would rank the doubtful above the sure.
+    return max(float(model.coef_[0, 0]), 0.05), float(model.intercept_[0])

@@ -126,7 +126,7 @@ def _with_outside_views(
     """The videos, with the label `phases` at their outside views and nowhere else."""
     detector = OutsideDetector(features[0]().shape[1])
     pairs = list(zip(features, videos, strict=True))
-    detector.fit([(fetch, torch.from_numpy(each.labels)) for fetch, each in pairs], [], phases)
+    detector.fit([(fetch, torch.from_numpy(each.labels)) for fetch, each in pairs], phases)
     marked = []
     for fetch, (jpeg, labels) in pairs:
         known, outside = _has_phase(labels, phases), detector.views(fetch()).numpy()

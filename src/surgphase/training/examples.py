@@ -1,15 +1,15 @@
 """What temporal models learn from."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+import torch
 from torch import Tensor
 
-T = TypeVar("T")
+from surgphase.errors import UserError
+from surgphase.models.outside import OutsideDetector
 
-SNIPPET = 0.5  # An annotation that is worth less cannot stand for a video.
+T = TypeVar("T")
 
 
 class Example(NamedTuple):
@@ -25,12 +25,34 @@ class Example(NamedTuple):
         """What a manual example's predictions may be judged against."""
         return self.labels if self.truth is None else self.truth
 
+    @torch.no_grad()
+    def inside(self, detector: OutsideDetector, phases: int) -> "Example":
+        """Without its outside views, and the time that is said to have no operation."""
+        kept = ~detector.views(self.features()).cpu() & (self.labels != phases)
+        if not (kept & (self.labels >= 0)).any():  # A person's word outweighs the detector's.
+            kept = self.labels != phases
+        return Example(lambda: self.features()[kept], self.labels[kept], self.manual)
 
-def sample_weights(videos: Iterable[ArrayLike]) -> NDArray[np.float64]:
-    """What each video's labels count for, in videos: 1 for the fullest annotation."""
-    coverage = np.array([(np.asarray(labels) >= 0).mean() for labels in videos])
-    relative: NDArray[np.float64] = coverage / coverage.max()
-    return relative
+
+def require_variation(examples: Sequence[Example]) -> None:
+    """Raises UserError if there are examples, and nothing can be learnt from their features."""
+    spreads = torch.tensor([x.features().std(0, correction=0).max() for x in examples])
+    if not spreads.isfinite().all():
+        raise UserError("the CNN's features are not all finite numbers. Check pretrain.weights.")
+    if examples and not spreads.any():
+        raise UserError(
+            "every picture of each annotated video has the same features, so no phase can be "
+            "learnt. Check that the videos are not blank or frozen, and check pretrain.weights."
+        )
+
+
+def accuracy(predictions: Sequence[object], examples: Sequence[Example]) -> float:
+    """The mean over videos of the share of known labels that their predicted phases [T] match."""
+    shares = [
+        (torch.as_tensor(prediction) == each.labels).sum() / (each.labels >= 0).sum().clamp(min=1)
+        for prediction, each in zip(predictions, examples, strict=True)
+    ]
+    return float(torch.stack(shares).mean())
 
 
 def folds(

@@ -1,19 +1,19 @@
 """The teacher: trained on annotations, then on the pool, and judged on videos that it never saw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
-from surgphase.config.sections import TemporalSettings
+from surgphase.config.sections import Schedule, TemporalSettings
+from surgphase.models.labels import WHOLE, coverage, one_hot, sample_weights
+from surgphase.models.runtime import device
 from surgphase.models.teacher import Teacher
-from surgphase.models.temporal import Prediction, calibrate
-from surgphase.training.calibration import correct, fit_calibration
+from surgphase.models.temporal import Kind, Prediction, calibrated
+from surgphase.training.calibration import fit_calibration
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
-from surgphase.training.examples import Example, sample_weights
-from surgphase.training.probe import phase_examples
-from surgphase.training.self_training import self_train
-from surgphase.training.temporal import train_temporal
+from surgphase.training.examples import Example, accuracy, require_variation
+from surgphase.training.temporal import fit
 
 # Marginals are too sure. Their logits are scaled by SURE, and by half that with HALF_SURE videos.
 SURE, HALF_SURE = 0.75, 1.0
@@ -27,33 +27,109 @@ def train_teacher(
     seed: int,
     journal: Journal = NO_JOURNAL,
     base: Teacher | None = None,
+    kind: Kind = "cnn-bilstm-crf",
 ) -> Teacher:
-    """From annotations alone, or on top of another workspace's teacher."""
-    teacher = train_temporal(
-        "cnn-bilstm-crf", examples, validation, phases, settings, seed, journal, base
-    )
-    assert isinstance(teacher, Teacher)
-    if inside := phase_examples(teacher, examples):
-        teacher.familiarity.fit((each.features() for each in inside), len(inside))
-    if base is None:
-        videos = sample_weights(each.labels for each in examples).sum()
-        teacher.calibration[0] = SURE * videos / (videos + HALF_SURE)
+    """From annotations, on top of another workspace's teacher if there is a `base`.
+
+    With priors, the network is left for `self_train`, since it learns from the pool too.
+    """
+    require_variation(examples)
+    torch.manual_seed(seed)
+    if base:
+        teacher = Teacher(**base.arguments)
+        for name in ("outside", "familiarity", *([] if base.semi_markov else ["network"])):
+            teacher.get_submodule(name).load_state_dict(base.get_submodule(name).state_dict())
+        teacher.calibrate(*base.calibration.tolist())
+    else:
+        width, sizes = examples[0].features().shape[1], (phases, settings.hidden, settings.dropout)
+        teacher = Teacher(kind, width, *sizes, settings.priors)
+    teacher.to(device()).eval()
+
+    weights = sample_weights((each.labels for each in examples), phases, adopted=bool(base))
+    whole = [each for each, weight in zip(examples, weights, strict=True) if weight >= WHOLE]
+    if whole:
+        teacher.outside.fit([each[:2] for each in whole], phases)
+        inside = (each.inside(teacher.outside, phases).features() for each in whole)
+        teacher.familiarity.fit(inside, len(whole))
+    if teacher.semi_markov:
+        videos = [(teacher.observe(each.features()), each.labels) for each in examples]
+        teacher.semi_markov.fit(videos, base.semi_markov if base else None)
+    elif examples:
+        _train_network(teacher, examples, weights.tolist(), validation, settings, seed, journal)
+    if not base:
+        teacher.calibrate(SURE * weights.sum() / (weights.sum() + HALF_SURE))
     return teacher
 
 
-def learn_from_pool(
-    teacher: Teacher, annotated: Sequence[Example], pool: Sequence[Example], rounds: int
-) -> list[Tensor | None]:
-    """In place. Returns what each video added, the annotated first, for labelling it without.
+def self_train(
+    teacher: Teacher,
+    videos: Mapping[str, Example],
+    validation: Sequence[Example],
+    rounds: int,
+    schedule: Schedule,
+    seed: int,
+    journal: Journal = NO_JOURNAL,
+) -> dict[str, Tensor]:
+    """Teach it in place, from annotated videos and the pool alike: the pool's labels are all -1.
 
-    Unfamiliar videos add nothing.
+    Returns each video's share of the prototypes, for labelling it without. An unfamiliar video with
+    no label teaches nothing.
     """
-    if teacher.probe is None or not rounds:
-        return [None] * (len(annotated) + len(pool))
-    familiar = [not teacher.unfamiliar(each.features()) for each in pool]
-    kept = [each for each, belongs in zip(pool, familiar, strict=True) if belongs]
-    added = iter(self_train(teacher, annotated, kept, rounds))
-    return [next(added) if belongs else None for belongs in [True] * len(annotated) + familiar]
+    if not (model := teacher.semi_markov):
+        return {}
+    # In order of name, so that a new label does not shuffle the network's training.
+    kept = {
+        name: each
+        for name, each in sorted(videos.items())
+        if (each.labels >= 0).any() or not teacher.unfamiliar(teacher.observe(each.features()))
+    }
+    teacher.outside.fit([each[:2] for each in kept.values()], teacher.phases)
+    observed = [(teacher.observe(each.features()), each.labels) for each in kept.values()]
+    shares = model.self_train(observed, rounds)
+
+    examples, weights, operations, annotated = [], [], [], 0.0
+    for (video, known), own in zip(observed, shares, strict=True):
+        posterior = model.predict_proba(video, known, own)
+        operations += [video.features[video.inside(each)] for each in posterior.operations]
+        predicted = posterior.phases.argmax(1).masked_fill(posterior.idle > 0.5, -1)
+        examples.append(
+            Example(
+                lambda v=video, p=posterior: teacher.inputs(v, p),  # type: ignore[misc]
+                known.where(known >= 0, predicted),
+            )
+        )
+        annotated += (shown := coverage(known, teacher.phases))
+        weights.append(shown + (1 - shown) * teacher.hyperparameters.pseudo_label)
+    if annotated and schedule.total_steps(annotated, len(examples)):
+        teacher.fit_inputs(operations, annotated)
+        _train_network(teacher, examples, weights, validation, schedule, seed, journal, annotated)
+    return dict(zip(kept, shares, strict=True))
+
+
+def _train_network(
+    teacher: Teacher,
+    examples: Sequence[Example],
+    weights: Sequence[float],
+    validation: Sequence[Example],
+    schedule: Schedule,
+    seed: int,
+    journal: Journal,
+    annotated: float | None = None,
+) -> None:
+    """The examples' features are the network's inputs. The validation videos' are the CNN's."""
+    unseen = [teacher.observe(each.features()) for each in validation]
+
+    def loss_of(index: int) -> Tensor:
+        given = one_hot(examples[index].labels, teacher.phases).bool()
+        allowed = given | ~given.any(1, keepdim=True)
+        return weights[index] * teacher.network.loss(examples[index].features(), allowed)
+
+    def score() -> float:
+        return accuracy([teacher.decode(each).phases for each in unseen], validation)
+
+    torch.manual_seed(seed)
+    title, chooser = f"Training {teacher.arguments['kind']}", score if validation else None
+    fit(teacher.network, loss_of, len(examples), schedule, seed, title, chooser, journal, annotated)
 
 
 def calibrate_on_folds(
@@ -63,14 +139,14 @@ def calibrate_on_folds(
 
     Returns those predictions as the other folds would have calibrated them.
     """
-    correct(teacher.calibration, fit_calibration([each for fold in folds for each in fold]))
-    calibrated = []
+    teacher.calibrate(*fit_calibration([each for fold in folds for each in fold]))
+    result = []
     for own in folds:
         others = fit_calibration([each for fold in folds if fold is not own for each in fold])
-        calibrated.append(
+        result.append(
             [
-                Prediction(phases, calibrate(torch.from_numpy(confidence), others).numpy())
+                Prediction(phases, calibrated(torch.from_numpy(confidence), *others).numpy())
                 for (phases, confidence), _ in own
             ]
         )
-    return calibrated
+    return result

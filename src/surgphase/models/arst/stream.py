@@ -15,9 +15,8 @@ from torch import Tensor
 from surgphase.models.arst.model import ARST
 from surgphase.models.arst.tecno import History
 from surgphase.models.arst.transformer import NO_PHASE
-from surgphase.models.probe import Emissions
-from surgphase.models.student import CausalProbe, EmissionStream
-from surgphase.models.temporal import PhaseModel, Prediction
+from surgphase.models.student import CausalModel, Emissions, EmissionStream
+from surgphase.models.temporal import Prediction
 
 # A block is as long as the phase has lasted, within these limits, so frequent changes waste little.
 SHORTEST_BLOCK, LONGEST_BLOCK = 32, 256
@@ -166,14 +165,12 @@ def infer(model: ARST, features: Tensor | NDArray[Any], cci: int = 10) -> Decisi
     )
 
 
-class Refiner(PhaseModel):
+class Refiner(CausalModel):
     """From one video's features to its phases, each final at most `cci` samples later."""
-
-    causal = True
 
     def __init__(self, features: int, phases: int, priors: bool, cci: int, **options: Any) -> None:
         """`options` are `ARST`'s."""
-        super().__init__(features, phases, CausalProbe(features, phases) if priors else None)
+        super().__init__(features, phases, priors)
         self.arguments = {"features": features, "phases": phases, "priors": priors, "cci": cci}
         self.arguments |= options
         self.cci = cci
@@ -183,11 +180,6 @@ class Refiner(PhaseModel):
     def inputs(self, emissions: Emissions) -> Tensor:
         """What ARST takes as its features."""
         return emissions.inputs if self.probe is None else torch.cat(emissions[:2], 1)
-
-    def label(self, features: Tensor) -> Prediction:
-        """The phases of a whole video [T, features]."""
-        stream = self.stream()
-        return stream.push(features).then(stream.finish())
 
     def stream(self) -> "RefinerStream":
         return RefinerStream(self)

@@ -29,12 +29,9 @@ class Blocks(NamedTuple):
 
 
 class SemiMarkovChain(NamedTuple):
-    """Durations are tables by a segment's samples, [L + 1, K]. No segment is longer than L."""
-
-    whole: Floats  # The log-probability of a duration
-    opening: Floats  # The same for a recording's first segment, with that of its phase
-    closing: Floats  # And for its last
-    only: Floats  # And for one that is both
+    # [4, L + 1, K]: the score of a segment's length, for one within a recording, its first, its
+    # last and its only one. No segment is longer than L.
+    durations: Floats
     following: Floats  # [K, K], probabilities
     ending: Floats  # [K]: of ending an operation, on leaving a phase
     first: Floats  # [K]: of opening one
@@ -48,10 +45,7 @@ def _score(blocks: Blocks, chain: SemiMarkovChain, i: int, j: int, k: int) -> fl
     if clashes[j, k] != clashes[i, k]:
         return IMPOSSIBLE
     length = edges[j] - edges[i]
-    if j == len(edges) - 1:
-        duration = chain.only[length, k] if i == 0 else chain.closing[length, k]
-    else:
-        duration = chain.opening[length, k] if i == 0 else chain.whole[length, k]
+    duration = chain.durations[(i == 0) + 2 * (j == len(edges) - 1), length, k]
     trend = trends[i, k] + trends[j, k] - trends[(i + j) // 2, k] - trends[(i + j + 1) // 2, k]
     evidence = emissions[j, k] - emissions[i, k] + trend
     return float(duration + evidence / (1 + length / chain.saturation))
@@ -62,7 +56,7 @@ def segment_marginals(blocks: Blocks, chain: SemiMarkovChain) -> tuple[Floats, F
     """Each block's probability of each phase [N, K], and each edge's of a restart [N + 1]."""
     count, phases = len(blocks.edges) - 1, len(chain.first)
     earliest = np.zeros((count + 1, phases), np.int64)  # Of a segment that ends at each edge
-    reach = np.searchsorted(blocks.edges, blocks.edges - (len(chain.whole) - 1))
+    reach = np.searchsorted(blocks.edges, blocks.edges - (chain.durations.shape[1] - 1))
     entering, leaving = np.zeros((count + 1, phases)), np.zeros((count + 1, phases))
     restart, scores = np.outer(chain.ending, chain.first), np.empty(count)
     for j in range(1, count + 1):
