@@ -28,9 +28,11 @@ def made_by(commit, script, home):
     archive = subprocess.check_output(["git", "archive", commit], cwd=TEMPLATE)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(home / "code", filter="data")
+    for path in home.glob("code/src/surgphase/video/**/*.py"):  # Their PyAV had this argument.
+        path.write_text(path.read_text().replace('metadata_errors="replace",', ""))
     script = shutil.copy(Path(__file__).parent / "support" / script, home / "code/tests")
     (home / "workspace").mkdir()
-    variables = ENVIRONMENT | {"PYTHONPATH": str(home / "code/src")}
+    variables = ENVIRONMENT | {"PYTHONPATH": f"{home}/code/src:{home}/code/tests/support"}
     subprocess.run([sys.executable, script], cwd=home / "workspace", env=variables, check=True)
     return home
 
