@@ -23,7 +23,7 @@ def models(procedure):
     videos = [procedure.usual() for _ in range(3)]
     small = {"steps": 2, "extractor_steps": 2, "width": 8, "heads": 2, "feed_forward": 8, "cci": 3}
     return {
-        "teacher": procedure.train("cnn-bilstm-crf", videos, steps=2),
+        "teacher": procedure.train("cnn-bilstm-crf", videos),
         "student": procedure.train("cnn-lstm", videos, steps=2),
         "arst": train_arst(videos, [], NONE, make_params(arst=small).arst, 0),
     }
@@ -32,6 +32,15 @@ def models(procedure):
 def outside(seconds, label=NONE):
     generator = torch.Generator().manual_seed(seconds)
     return example(2 * torch.randn(seconds, 48, generator=generator), torch.full((seconds,), label))
+
+
+def decoded(teacher, features, known=None):
+    return teacher.decode(teacher.observe(features), known)
+
+
+def prior(procedure, kind, videos):
+    model = procedure.train(kind, videos, steps=0)
+    return model.probe.prior if kind == "cnn-lstm" else model.prior
 
 
 def joined(*videos):
@@ -58,7 +67,7 @@ def test_time_around_operations_gets_no_phase_and_a_withdrawal_keeps_its_own(
 
 def test_operations_are_counted_and_their_cuts_flagged(procedure, models):
     def operations(*videos):
-        return models["teacher"].posterior(joined(*videos)[0]).operations
+        return decoded(models["teacher"], joined(*videos)[0]).operations
 
     first, second = procedure.usual(), procedure.usual()
     a, b = len(first.labels), len(second.labels)
@@ -89,7 +98,7 @@ def test_a_persons_word_on_no_operation_wins_both_ways(procedure, models):
 def test_marked_padding_changes_neither_order_nor_lengths(procedure, kind):
     videos = [procedure.usual() for _ in range(2)]
     padded = example(*joined(outside(900), videos[0], outside(400), videos[1]))
-    clean, found = (procedure.train(kind, each, steps=1).probe.prior for each in (videos, [padded]))
+    clean, found = (prior(procedure, kind, each) for each in (videos, [padded]))
     for name, values in clean.state_dict().items():
         torch.testing.assert_close(found.state_dict()[name], values)
 
@@ -98,15 +107,15 @@ def test_marked_padding_changes_neither_order_nor_lengths(procedure, kind):
 def test_nor_does_unmarked_padding_or_a_clip_of_one_phase(procedure, kind):
     videos = [procedure.usual() for _ in range(2)]
     padded = example(*joined(outside(900, -1), videos[0], outside(400, -1), videos[1]))
-    clean = procedure.train(kind, videos, steps=1).probe.prior
-    found = procedure.train(kind, [padded, procedure.video([(2, 20)])], steps=1).probe.prior
+    clean = prior(procedure, kind, videos)
+    found = prior(procedure, kind, [padded, procedure.video([(2, 20)])])
     for name, values in clean.state_dict().items():
         torch.testing.assert_close(found.state_dict()[name], values, rtol=0.15, atol=0.005)
 
 
 def test_an_operation_that_follows_at_once_begins_with_its_first_phase(procedure, models):
     for _ in range(6):
-        found = models["teacher"].posterior(joined(procedure.usual(), procedure.usual())[0])
+        found = decoded(models["teacher"], joined(procedure.usual(), procedure.usual())[0])
         [_, start] = found.operations[:, 0]
         assert found.phases[start - 1 : start + 1].tolist() == [4, 0]
 
@@ -116,6 +125,6 @@ def test_a_moment_of_a_phase_that_was_never_taught_changes_nothing_else(procedur
     teacher = procedure.train("cnn-bilstm-crf", [procedure.video(segments)], steps=1)
     video, known = procedure.video(segments), torch.full((400,), -1)
     known[200] = 2
-    found = teacher.posterior(video.features(), known)
+    found = decoded(teacher, video.features(), known)
     assert found.phases[200] == 2 and len(found.operations) == 1
     assert (found.phases == video.labels.numpy()).mean() > 0.9

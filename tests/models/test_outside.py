@@ -41,7 +41,7 @@ class Theatre:
 
 def fitted(annotated, pool=(), width=WIDTH):
     detector = OutsideDetector(width)
-    detector.fit(annotated, [each.clone for each in pool], PHASES)
+    detector.fit([*annotated, *((x.clone, torch.full((len(x),), -1)) for x in pool)], PHASES)
     return detector
 
 
@@ -124,7 +124,7 @@ def test_a_picture_is_judged_alone_and_none_is_kept():
     labels[labels == 3], labels[-1] = -1, 3
     detector, x = fitted([(features, labels)]), features()
     torch.testing.assert_close(detector(x), torch.cat([detector(row[None]) for row in x]))
-    assert (outside._unit(x) @ detector.looks.T).max() < 0.99
+    assert (outside._unit(x) @ detector.prototypes.T).max() < 0.99
     OutsideDetector(WIDTH).load_state_dict(detector.state_dict())
 
 

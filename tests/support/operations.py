@@ -5,7 +5,8 @@ import torch
 
 from surgphase.config.params import make_params
 from surgphase.training.examples import Example
-from surgphase.training.temporal import train_temporal
+from surgphase.training.student import train_classifier, train_student
+from surgphase.training.teacher import self_train, train_teacher
 
 
 class Procedure:
@@ -34,9 +35,24 @@ class Procedure:
         return self.video([(p, self.random.integers(60, 200)) for p in range(self.phases)], fps)
 
     def train(self, kind, examples, validation=(), **settings):
-        section = "student" if kind == "cnn-lstm" else "teacher"
-        chosen = getattr(make_params(**{section: settings}), section)
-        return train_temporal(kind, examples, validation, self.phases, chosen, seed=0)
+        """From these examples alone."""
+        if kind == "cnn-lstm":
+            chosen = make_params(student=settings).student
+            return train_student(examples, validation, self.phases, chosen, seed=0)
+        chosen = make_params(teacher=settings).teacher
+        if kind == "cnn":
+            return train_classifier(examples, validation, self.phases, chosen, seed=0)
+        teacher = train_teacher(examples, validation, self.phases, chosen, seed=0, kind=kind)
+        self_train(teacher, named(examples), validation, 0, chosen, seed=0)
+        return teacher
+
+
+def named(examples):
+    return {f"{index:03}": each for index, each in enumerate(examples)}
+
+
+def unlabelled(video):
+    return video._replace(labels=torch.full_like(video.labels, -1), manual=False)
 
 
 def example(features, labels):

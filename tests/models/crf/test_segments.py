@@ -45,7 +45,7 @@ def test_marginals_match_a_sum_over_every_segmentation(seed):
             expected[i:j, k] += weight
 
     sums = [np.pad(each.cumsum(0), ((1, 0), (0, 0))) for each in (emissions, trends, clashes)]
-    chain = SemiMarkovChain(*tables, following, ending, first, 2.5)
+    chain = SemiMarkovChain(tables, following, ending, first, 2.5)
     marginals, found = segment_marginals(Blocks(edges, *sums, odds), chain)
     np.testing.assert_allclose(marginals, expected / expected[0].sum(), atol=1e-5)
     np.testing.assert_allclose(found, restarts / expected[0].sum(), atol=1e-5)
