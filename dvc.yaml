@@ -69,7 +69,7 @@ stages:
       - work/features/miniset
       - work/features/pool
       - work/teacher
-    params: [phases, self_train.rounds]
+    params: [phases, seed, teacher, self_train.rounds]
     outs:
       - work/self_train: {cache: false}  # It holds something of each video, which purge must reach.
 

@@ -138,13 +138,13 @@ study:
     weight_decay: 0.0005
     anneal: true
   cnn_crf:  # The teacher without its biLSTM.
-    steps: 20
+    steps: 60
     epochs: null
-    learning_rate: 0.001
+    learning_rate: 0.01
     weight_decay: 0.0005
     anneal: true
-  cnn_bilstm:  # The teacher without its CRF, whose smoothing the biLSTM has to learn.
-    steps: 100
+  cnn_bilstm:  # The teacher without its CRF.
+    steps: 60
     epochs: null
     learning_rate: 0.01
     weight_decay: 0.0005

@@ -46,10 +46,10 @@ def main() -> None:
     unfamiliar = {
         name
         for name, path in features("teacher").items()
-        if isinstance(teacher, Teacher) and teacher.unfamiliar(read_features(path))
+        if isinstance(teacher, Teacher) and teacher.unfamiliar(teacher.observe(read_features(path)))
     }
 
-    def predict(model: TemporalModel | Refiner, using: Using, cnn: Using) -> dict[str, Timeline]:
+    def predict(model: TemporalModel, using: Using, cnn: Using) -> dict[str, Timeline]:
         return {
             each.name: Segmenter(params.phases, params.video.fps, each.operation.duration).label(
                 model, read_features(features(cnn)[each.name]), using, each.name in unfamiliar

@@ -1,4 +1,4 @@
-"""Let the teacher and its folds learn from the unlabelled pool, and cross-validate the result."""
+"""Let the teacher and its folds learn from the pool, train their networks, and cross-validate."""
 
 import json
 from collections.abc import Mapping
@@ -13,9 +13,10 @@ from surgphase.evaluation.metrics import evaluate
 from surgphase.models.teacher import Teacher
 from surgphase.models.weights import read_model, write_model, write_weights
 from surgphase.pipeline.datasets import pool_examples, teacher_datasets
+from surgphase.pipeline.journal import of_fold, resumable
 from surgphase.pipeline.manifests import CROSS_VALIDATED, MINISET, UNSEEN
 from surgphase.pipeline.timelines import as_timeline, manual_part
-from surgphase.training.teacher import calibrate_on_folds, learn_from_pool
+from surgphase.training.teacher import calibrate_on_folds, self_train
 
 
 def cross_validation(
@@ -32,12 +33,18 @@ def cross_validation(
 def main() -> None:
     params = read_params()
     datasets, rounds = teacher_datasets(params), params.self_train.rounds
-    pool = pool_examples()
-    teachers, added = [], []
-    for fold, each in enumerate(progress(datasets, "Learning from the pool")):
-        teachers.append(read_model(workspace.SUPERVISED / f"{fold}.safetensors", Teacher))
-        annotated, unlabelled = list(each.train.values()), list(pool.values())
-        added.append(learn_from_pool(teachers[-1], annotated, unlabelled, rounds))
+    pool = pool_examples() if rounds else {}
+    teachers = []
+    with resumable("self_train", params) as journal:
+        for fold, each in enumerate(progress(datasets, "Learning from the pool")):
+            teacher = read_model(workspace.SUPERVISED / f"{fold}.safetensors", Teacher)
+            videos, loop = each.train | pool, of_fold(journal, fold)
+            shares = self_train(
+                teacher, videos, each.val, rounds, params.teacher, params.seed, loop
+            )
+            teachers.append(teacher)
+            if not fold:
+                write_weights(workspace.CONTRIBUTIONS, shares, None)
 
     judged = [
         [(teacher.label(video.features()), video.scorable) for video in fold.held_out.values()]
@@ -50,8 +57,6 @@ def main() -> None:
         for video, prediction in zip(fold.held_out, each, strict=True)
     }
     write_model(workspace.TEACHER, teachers[0])
-    own = zip([*datasets[0].train, *pool], added[0], strict=True)
-    write_weights(workspace.CONTRIBUTIONS, {v: each for v, each in own if each is not None}, None)
     UNSEEN.write(unseen)
     truth = {video: manual_part(operations[video]) for video in unseen}
     scores = cross_validation(truth, unseen, params.phases) if unseen else {}

@@ -14,7 +14,7 @@ from surgphase.pipeline.datasets import (
 from surgphase.pipeline.journal import resumable
 from surgphase.pipeline.manifests import ALONE, MINISET
 from surgphase.pipeline.pretraining import tuned_cnn
-from surgphase.training.temporal import train_temporal
+from surgphase.pipeline.supervised import train_supervised
 
 
 @plain_errors()
@@ -32,7 +32,7 @@ def main() -> None:
         if labelled_samples(taught[0]) > labelled_samples(alone[0]) > 0:
             datasets[ALONE] = workspace.STUDENT_ALONE, alone
         for name, (path, (examples, val)) in datasets.items():
-            model = train_temporal(
+            model = train_supervised(
                 settings.model, examples, val, phases, settings, params.seed, journal / name
             )
             write_model(path, model)

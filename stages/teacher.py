@@ -1,11 +1,11 @@
-"""Train the biLSTM-CRF on the mini-set, and once more for each fold without that fold's videos."""
+"""Fit the teacher to the mini-set, and once more for each fold without that fold's videos."""
 
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.errors import plain_errors
 from surgphase.models.weights import write_model
 from surgphase.pipeline.datasets import base_teacher, teacher_datasets
-from surgphase.pipeline.journal import resumable
+from surgphase.pipeline.journal import of_fold, resumable
 from surgphase.training.teacher import train_teacher
 
 
@@ -15,8 +15,7 @@ def main() -> None:
     datasets, base, phases = teacher_datasets(params), base_teacher(params), len(params.phases)
     with resumable("teacher", params) as journal:
         for fold, each in enumerate(datasets):
-            loop = journal / "teacher" / f"fold{fold}" if fold else journal / "teacher"
-            examples = list(each.train.values())
+            examples, loop = list(each.train.values()), of_fold(journal, fold)
             teacher = train_teacher(
                 examples, each.val, phases, params.teacher, params.seed, loop, base
             )

@@ -21,7 +21,7 @@ from surgphase.cli.main import main
 from surgphase.config.params import make_params, read_params
 from surgphase.report.findings import read_study
 from surgphase.study.dataset import Dataset
-from surgphase.study.jobs import Embedding, Labelling, Training, Tuning
+from surgphase.study.jobs import Embedding, Inference, Training, Tuning
 from surgphase.study.run import run_study
 
 PHASES = ["=1+1", "a|b *c*", "<b>x</b>", r"$\nope{$", "_[y](z)"]
@@ -187,7 +187,7 @@ def test_only_what_changed_is_run_again_and_edits_are_kept(first, copy):
     again = study(copy)
     assert trained(again.jobs) == {"cnn-crf": 3}
     assert not any(isinstance(job, Tuning) for job in again.jobs)
-    assert sum(isinstance(job, Labelling) for job in again.jobs) == 3 * (1 + 2)
+    assert sum(isinstance(job, Inference) for job in again.jobs) == 3 * (1 + 2)
     assert (copy / "outputs/edited/study/table2.csv").read_text() == "mine"
 
 

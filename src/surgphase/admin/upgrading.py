@@ -8,10 +8,15 @@ from surgphase.config.editing import with_new_keys, with_settings, without_key
 from surgphase.core import workspace
 
 # Keys and sections of params.yaml that no longer exist.
-RETIRED_KEYS = ["embed"]
+RETIRED_KEYS = ["embed", "teacher.restraint"]
 # Keys with their old defaults. One that still has that value gets the new default, unless the
 # workspace follows the published recipe.
-OLD_DEFAULTS = {"video.fps": 1.0}
+OLD_DEFAULTS = {
+    "video.fps": 1.0,
+    "teacher.steps": 20,
+    "teacher.learning_rate": 0.001,
+    "teacher.dropout": 0.4,
+}
 # Below work/. No stage would remove these.
 RETIRED_FILES = ["sample/tuning.json", "frames/stride.json", "cache/videos/*/*s-frames.arrow"]
 # What the published recipe did in version 0.1, before there were settings for it.

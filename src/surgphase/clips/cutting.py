@@ -92,12 +92,11 @@ def read_detector(params: Params) -> Detector:
     import torch
 
     from surgphase.models.backbone.cnn import CNN, Embedder
-    from surgphase.models.teacher import Teacher
-    from surgphase.models.weights import read_model
+    from surgphase.pipeline.last_teacher import read_teacher
 
     if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
         raise UserError(f"there is no teacher to find the outside views. {RERUN}")
-    cnn, teacher = CNN.read(workspace.CNN), read_model(workspace.TEACHER, Teacher)
+    cnn, teacher = CNN.read(workspace.CNN), read_teacher()
     if cnn.architecture.size != params.video.size:
         raise UserError(f"video.size in {workspace.PARAMS} has changed. {RERUN}")
     embedder = Embedder(cnn)

@@ -51,7 +51,9 @@ POOL_FEATURES = WORK / "features" / "pool"
 CNN = WORK / "pretrain" / "cnn.safetensors"
 SUPERVISED = WORK / "teacher"  # 0.safetensors is the teacher before self-training, then its folds
 TEACHER = WORK / "self_train" / "teacher.safetensors"
-CONTRIBUTIONS = WORK / "self_train" / "contributions.safetensors"  # To its probe, by content id
+CONTRIBUTIONS = (
+    WORK / "self_train" / "contributions.safetensors"
+)  # To its prototypes, by content id
 CROSS_VALIDATION = WORK / "self_train" / "cross_validation.json"
 STUDENT = WORK / "student" / "student.safetensors"
 STUDENT_ALONE = WORK / "student" / "alone.safetensors"

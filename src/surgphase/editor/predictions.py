@@ -13,11 +13,9 @@ from surgphase.core import workspace
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
 from surgphase.editor.catalogue import stages_in
 from surgphase.errors import UserError
-from surgphase.models.teacher import Teacher
-from surgphase.models.weights import read_model
 from surgphase.pipeline.doubts import find_doubts
+from surgphase.pipeline.last_teacher import own_share, read_teacher
 from surgphase.pipeline.manifests import Doubt, Labelled
-from surgphase.pipeline.pseudo_labels import contribution
 from surgphase.pipeline.timelines import sample_labels, segmenter
 
 KEPT = 4  # Videos that stay ready. They go on working while a run replaces the model's files.
@@ -40,19 +38,16 @@ class Guide:
         if not _in_step():
             raise UserError("a run has replaced only a part of the model.")
         self.run, self._params = run, params
-        self._teacher = read_model(workspace.TEACHER, Teacher)
+        self._teacher = read_teacher()
         features = read_features(features_in(workspace.FEATURES, run.entry.name))
-        operation = run.entry.operation
-        known = torch.from_numpy(sample_labels(operation, len(features), params))
-        self._encoding = self._teacher.encode(features, known, contribution(operation.id))
+        self._video, self._own = self._teacher.observe(features), own_share(run.entry.operation.id)
 
     def predict(self, marks: Timeline) -> Predictions:
         operation, params = replace(self.run.entry.operation, timeline=marks), self._params
-        known = torch.from_numpy(sample_labels(operation, len(self._encoding.outside), params))
-        posterior = self._teacher.decode(self._encoding, known)
-        probe = self._teacher.probe
-        timeline = segmenter(operation, params).timeline(posterior[:2], "teacher")
-        doubts = find_doubts(posterior, operation, probe.prior if probe else None, params)
+        known = torch.from_numpy(sample_labels(operation, len(self._video.features), params))
+        labelling = self._teacher.decode(self._video, known, self._own)
+        timeline = segmenter(operation, params).timeline(labelling[:2], "teacher")
+        doubts = find_doubts(labelling, operation, self._teacher.prior, params)
         return Predictions(_predicted(timeline, operation), doubts)
 
 

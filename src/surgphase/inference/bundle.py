@@ -132,7 +132,7 @@ class Bundle:
         index = self._read_index()
         self.phases, self.video, self._files = index.phases, index.video, index.models
         self._card = index.card
-        self.models, self._format = list(index.models), index.format
+        self.models = list(index.models)
         self._names = sorted(
             {n for each in self._files.values() for n in (each.cnn, each.temporal)}
         )
@@ -169,19 +169,9 @@ class Bundle:
         return cnn
 
     def temporal(self, using: Using) -> "Teacher | Student | Refiner":
-        from surgphase.inference.migration import read_format_1
-        from surgphase.models.arst.stream import Refiner
-        from surgphase.models.registry import create_model
-        from surgphase.models.weights import read_model
+        from surgphase.inference.migration import read_temporal
 
-        path = self._path(self.files(using).temporal)
-        model: Teacher | Student | Refiner
-        if self._format == 1:
-            model = read_format_1(path)
-        elif using == "arst":
-            model = read_model(path, Refiner)
-        else:
-            model = read_model(path, create_model)
+        model = read_temporal(self._path(self.files(using).temporal))
         if model.phases != len(self.phases):
             raise self._damaged(f"{INDEX} lists {len(self.phases)} phases of {model.phases}")
         return model

@@ -4,16 +4,16 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from itertools import groupby
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-from torch import Tensor
 
 from surgphase.config.sections import VideoSettings
 from surgphase.models.backbone.cnn import Embedder
+from surgphase.models.student import Stream
 from surgphase.models.temporal import Prediction
 from surgphase.video.recording import MAX_HOURS, MAX_SIDE
 from surgphase.video.sampling import Sample, Sampler, Shown, next_sample
@@ -31,21 +31,11 @@ class Reading(NamedTuple):
     confidence: float  # From 0 to 1
 
 
-class PhaseStream(Protocol):
-    """A causal model's state. Each call returns the samples that have become final, in order."""
-
-    delay: int  # Samples
-
-    def push(self, features: Tensor) -> Prediction: ...
-    def skip(self, samples: int) -> Prediction: ...
-    def finish(self) -> Prediction: ...
-
-
 class Follower:
     """From one recording's samples, in order, to readings. Missing samples get none."""
 
     def __init__(
-        self, embedder: Embedder, stream: PhaseStream, phases: Sequence[str], fps: float
+        self, embedder: Embedder, stream: Stream, phases: Sequence[str], fps: float
     ) -> None:
         self._embedder, self._stream = embedder, stream
         self._phases, self._fps = [*phases, None], fps

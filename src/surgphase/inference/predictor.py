@@ -66,7 +66,9 @@ class Predictor:
         embedders = dict.fromkeys([self._embedder(using), self._embedder("teacher")])
         copies = tee((each.jpeg for each in playback.samples()), len(embedders))
         features = [embedder(jpegs) for embedder, jpegs in zip(embedders, copies, strict=True)]
-        reason = teacher.unfamiliar(features[-1]) if isinstance(teacher, Teacher) else ""
+        reason = ""
+        if isinstance(teacher, Teacher):
+            reason = teacher.unfamiliar(teacher.observe(features[-1]))
         if reason:
             notify(f"{playback.path}: {reason}, so its phases have confidence 0.")
         segmenter = Segmenter(self.phases, self.fps, playback.duration)

@@ -12,7 +12,6 @@ from surgphase.core.timeline import Segment, Source, Timeline
 if TYPE_CHECKING:  # The report and `check` start without torch.
     from torch import Tensor
 
-    from surgphase.models.arst.stream import Refiner
     from surgphase.models.temporal import TemporalModel
 
 
@@ -31,7 +30,7 @@ class Segmenter:
 
     def label(
         self,
-        model: "TemporalModel | Refiner",
+        model: "TemporalModel",
         features: "Tensor",
         source: Source,
         unfamiliar: bool = False,
@@ -39,13 +38,8 @@ class Segmenter:
         """From features [T, D]."""
         import torch
 
-        from surgphase.models.temporal import TemporalModel
-
-        if self.annotation and isinstance(model, TemporalModel):
-            prediction = model.label(features, torch.from_numpy(self.known(len(features))))
-        else:
-            prediction = model.label(features)
-        return self.timeline(prediction, source, unfamiliar)
+        known = torch.from_numpy(self.known(len(features)))
+        return self.timeline(model.label(features, known), source, unfamiliar)
 
     def timeline(
         self,

@@ -12,7 +12,7 @@ from surgphase.archive.operations import Operation
 from surgphase.config.params import Params
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
 from surgphase.models.priors import TransitionPrior
-from surgphase.models.teacher import Posterior
+from surgphase.models.teacher import Labelling
 from surgphase.pipeline.manifests import Doubt
 
 SHORTEST, LONGEST = 15.0, 120.0  # Seconds. A stretch also takes in a shorter remnant beside it.
@@ -31,10 +31,10 @@ class _Span(NamedTuple):
 
 
 def find_doubts(
-    posterior: Posterior, operation: Operation, prior: TransitionPrior | None, params: Params
+    labelling: Labelling, operation: Operation, prior: TransitionPrior | None, params: Params
 ) -> list[Doubt]:
     """The most doubtful first, in the time that the operation's annotation leaves open."""
-    doubt, fps = 1 - posterior.confidence, params.video.fps
+    doubt, fps = 1 - labelling.confidence, params.video.fps
     whole = Timeline((Segment(0, operation.duration, "", source="teacher"),))
     times = np.arange(len(doubt)) / fps
     free = [
@@ -42,7 +42,7 @@ def find_doubts(
         for s in (operation.timeline or Timeline()).over(whole).segments
         if s.source == "teacher"
     ]
-    reasons = _Reasons(posterior, prior, [*params.phases, NO_OPERATION])
+    reasons = _Reasons(labelling, prior, [*params.phases, NO_OPERATION])
     found: list[Doubt] = []
     while len(found) < MOST and (free := [span for span in free if span.first < span.stop]):
         span = max(free, key=lambda each: doubt[each.first : each.stop].max())
@@ -76,20 +76,20 @@ def _around_peak(doubt: NDArray[np.float64], fps: float) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _Reasons:
-    posterior: Posterior
+    labelling: Labelling
     prior: TransitionPrior | None  # A teacher without priors has counted none.
     names: Sequence[str]
 
     def __call__(self, first: int, stop: int) -> str:
         """About the label that holds most of the stretch's doubt, and its likeliest rival."""
-        phases, confidence, belief, *_ = self.posterior
-        if self.posterior.outlying[first:stop].mean() > 0.5:
+        phases, confidence, marginals, *_ = self.labelling
+        if self.labelling.outlying[first:stop].mean() > 0.5:
             return "the pictures are unlike those of the annotated videos"
         edges = np.r_[0, np.flatnonzero(np.diff(phases)) + 1, len(phases)]
         runs, visits = edges.searchsorted(range(first, stop), "right") - 1, phases[edges[:-1]]
         doubt = 1 - confidence[first:stop] + 1e-9
         run = int(np.bincount(runs, doubt).argmax())
-        chances = doubt * (runs == run) @ belief[first:stop]
+        chances = doubt * (runs == run) @ marginals[first:stop]
         chances[visits[run]] = -1
         rival = int(chances.argmax())
         label, length = self.names[visits[run]], edges[run + 1] - edges[run]

@@ -19,7 +19,7 @@ from surgphase.pipeline.manifests import Case, Estimate, Flag, Labelled
 from surgphase.pipeline.timelines import manual_part
 
 if TYPE_CHECKING:  # The editor starts without torch.
-    from surgphase.models.teacher import Posterior
+    from surgphase.models.teacher import Labelling
 
 DOUBTFUL = 60.0  # In percent
 NEGLIGIBLE = 0.05  # An operation with a smaller share of machine labels counts as annotated.
@@ -31,13 +31,13 @@ NINE_IN_TEN = 1.645  # Standard deviations
 
 
 def find_cases(
-    posterior: "Posterior", timeline: Timeline, fps: float, unfamiliar: bool
+    labelling: "Labelling", timeline: Timeline, fps: float, unfamiliar: bool
 ) -> tuple[Case, ...]:
     """Each operation, with the mean confidence of the labels that the machine gave it."""
     # A person may have begun an operation between two samples, or marked one that covers none.
-    starts = [-np.inf, *((posterior.operations[1:, 0] - 1) / fps), np.inf]
+    starts = [-np.inf, *((labelling.operations[1:, 0] - 1) / fps), np.inf]
     parts = [[s for s in timeline.segments if a < s.start <= b] for a, b in pairwise(starts)]
-    cuts = posterior.operations[:, 2:].tolist() or [[False, False]]
+    cuts = labelling.operations[:, 2:].tolist() or [[False, False]]
     operations = [each for each in zip(parts, cuts, strict=True) if each[0]]
     cases = []
     for own, (late, early) in operations:

@@ -37,6 +37,11 @@ def resumable(stage: str, params: Params) -> Iterator[Journal]:
     shutil.rmtree(home, ignore_errors=True)
 
 
+def of_fold(journal: Journal, fold: int) -> Journal:
+    """The teacher's loop for fold 0, and one below it for the others."""
+    return journal / "teacher" / f"fold{fold}" if fold else journal / "teacher"
+
+
 def _inputs(stage: str, params: Params) -> Iterator[str]:
     yield f"{torch.__version__} {arithmetic()}"
     listed = YAML(typ="safe").load(Path("dvc.yaml"))["stages"][stage]

@@ -1,7 +1,7 @@
 """The lists of videos that pass from stage to stage.
 
 Those that lead to training hold no names and are sorted by content, and the mini-set's hold no
-other video. So a renamed video retrains nothing, and a new unlabelled one spares the biLSTM-CRF.
+other video. So a renamed video retrains nothing, and a new unlabelled one spares `teacher`.
 """
 
 from dataclasses import dataclass

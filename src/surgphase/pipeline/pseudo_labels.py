@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
-from torch import Tensor
 
 from surgphase.archive.operations import Entry, Operation
 from surgphase.cache import store
@@ -17,37 +15,36 @@ from surgphase.core import workspace
 from surgphase.core.files import atomic
 from surgphase.core.hashing import code_hash, digest
 from surgphase.core.timeline import Segment, Stretch
-from surgphase.models.runtime import device
-from surgphase.models.teacher import Posterior, Teacher
-from surgphase.models.weights import read_model
+from surgphase.models.teacher import Labelling
 from surgphase.pipeline.datasets import example
 from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.estimate import find_cases
+from surgphase.pipeline.last_teacher import own_share, read_teacher
 from surgphase.pipeline.manifests import UNSEEN, Labelled
 from surgphase.pipeline.timelines import as_timeline, sample_labels, segmenter
 
-FAINT = 0.005  # Time with less belief in a phase is left out of it.
-FADING = 0.005  # The share of an operation over which a belief, carried aside, falls by a factor e
+FAINT = 0.005  # Time with a smaller probability of a phase is left out of it.
+FADING = 0.005  # The share of an operation over which a probability, carried aside, falls by e
 MOST = 1.9  # All phases' stretches together, in lengths of the operation
 
 
 def likely_stretches(
-    belief: NDArray[np.float32],
+    marginals: NDArray[np.float32],
     unlabelled: NDArray[np.bool_],
     phases: Sequence[str],
     fps: float,
     operations: int,
 ) -> tuple[Segment, ...]:
-    """All that may belong to each phase, by a belief [T, phases + 1], where `unlabelled` [T].
+    """All that may belong to each phase, by the marginals [T, phases + 1], where `unlabelled` [T].
 
-    A decoder is too sure of its boundaries, so each belief also counts, fading, for the time
+    A decoder is too sure of its boundaries, so each probability also counts, fading, for the time
     around it.
     """
     if not unlabelled.any():
         return ()
-    during = max(1.0, float(belief[:, :-1].sum())) / max(1, operations)
-    ramp = np.arange(len(belief))[:, None] / (FADING * during)
-    logs = np.log(belief[:, :-1].astype(float).clip(min=1e-30))
+    during = max(1.0, float(marginals[:, :-1].sum())) / max(1, operations)
+    ramp = np.arange(len(marginals))[:, None] / (FADING * during)
+    logs = np.log(marginals[:, :-1].astype(float).clip(min=1e-30))
     forwards = np.maximum.accumulate(logs + ramp) - ramp
     backwards = np.maximum.accumulate((logs - ramp)[::-1])[::-1] + ramp
     scores = np.where(unlabelled[:, None], np.maximum(forwards, backwards), -np.inf)
@@ -62,16 +59,9 @@ def likely_stretches(
     )
 
 
-def contribution(video: str) -> Tensor | float:
-    """What the teacher's probe learnt from this content id, which it must label it without."""
-    with safe_open(workspace.CONTRIBUTIONS, "pt") as file:
-        videos = file.keys()
-        return file.get_tensor(video).to(device()) if video in videos else 0.0
-
-
 class Labeller:
     def __init__(self, params: Params) -> None:
-        self._model, self._params = read_model(workspace.TEACHER, Teacher), params
+        self._model, self._params = read_teacher(), params
         self._unseen = UNSEEN.read()
         weights = (path.read_bytes() for path in (workspace.TEACHER, workspace.CONTRIBUTIONS))
         self._key = digest([*weights, code_hash(__name__), *params.phases])
@@ -79,41 +69,40 @@ class Labeller:
 
     def label(self, entry: Entry, features: Path) -> Labelled:
         """The video's annotation, completed. Having one is the user's word that it belongs."""
-        operation, probe, params = entry.operation, self._model.probe, self._params
-        posterior, unfamiliar = self._posterior(operation, features)
+        operation, prior, params = entry.operation, self._model.prior, self._params
+        labelling, unfamiliar = self._labelling(operation, features)
         unfamiliar = "" if operation.timeline else unfamiliar
-        prior = probe.prior if probe else None
-        doubts = [] if unfamiliar else find_doubts(posterior, operation, prior, params)
-        timeline = segmenter(operation, params).timeline(posterior[:2], "teacher", bool(unfamiliar))
+        doubts = [] if unfamiliar else find_doubts(labelling, operation, prior, params)
+        timeline = segmenter(operation, params).timeline(labelling[:2], "teacher", bool(unfamiliar))
         unseen = self._unseen.get(operation.id)
         if operation.timeline and operation.split != "train":
             unseen = self.unaided(operation, features).timeline
-        cases = find_cases(posterior, timeline, params.video.fps, bool(unfamiliar))
-        edges = np.flatnonzero(np.diff(posterior.outside, prepend=False, append=False))
+        cases = find_cases(labelling, timeline, params.video.fps, bool(unfamiliar))
+        edges = np.flatnonzero(np.diff(labelling.outside, prepend=False, append=False))
         seconds = (edges / params.video.fps).clip(max=operation.duration).reshape(-1, 2).tolist()
         outside = tuple(Stretch(*each) for each in seconds)
-        unlabelled = sample_labels(operation, len(posterior.phases), params) < 0
+        unlabelled = sample_labels(operation, len(labelling.phases), params) < 0
         likely = likely_stretches(
-            posterior.belief, unlabelled, params.phases, params.video.fps, len(cases)
+            labelling.marginals, unlabelled, params.phases, params.video.fps, len(cases)
         )
         return Labelled(entry, timeline, doubts, unfamiliar, cases, outside, unseen, likely)
 
     def unaided(self, operation: Operation, features: Path) -> Operation:
         """The operation with the teacher's phases in place of its annotation."""
-        posterior, _ = self._posterior(replace(operation, timeline=None), features)
-        timeline = as_timeline(posterior[:2], operation, self._params, "teacher")
+        labelling, _ = self._labelling(replace(operation, timeline=None), features)
+        timeline = as_timeline(labelling[:2], operation, self._params, "teacher")
         return replace(operation, timeline=timeline)
 
-    def _posterior(self, operation: Operation, features: Path) -> tuple[Posterior, str]:
+    def _labelling(self, operation: Operation, features: Path) -> tuple[Labelling, str]:
         """It agrees with the operation's timeline. With it comes how the video is unfamiliar."""
         own = digest([repr(operation.timeline), features_key(features)])
         path = store.entry(operation.id, f"{own}-teacher.npz", [self._key])
         if not path.exists():
             video = example(operation, features, self._params)
-            added = contribution(operation.id)
-            posterior = self._model.posterior(video.features(), video.labels, added)
+            observed = self._model.observe(video.features())
+            labelling = self._model.decode(observed, video.labels, own_share(operation.id))
             with atomic(path) as temporary, temporary.open("wb") as file:
-                np.savez(file, *posterior, self._model.unfamiliar(video.features()))
+                np.savez(file, *labelling, self._model.unfamiliar(observed))
         with np.load(path) as stored:
             *arrays, unfamiliar = stored.values()
-        return Posterior(*arrays), str(unfamiliar)
+        return Labelling(*arrays), str(unfamiliar)

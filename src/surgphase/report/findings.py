@@ -92,7 +92,7 @@ def _earlier_evaluation(phases: list[str]) -> Evaluated | None:
 
 
 def read_curves() -> dict[str, Curve]:
-    manifests = map(curves_of, ["pretrain", "teacher", "student", "refine"])
+    manifests = map(curves_of, ["pretrain", "teacher", "self_train", "student", "refine"])
     return {k: v for each in manifests if each.path.exists() for k, v in each.read().items()}
 
 

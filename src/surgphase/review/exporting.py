@@ -95,12 +95,9 @@ def outside_views(video: Labelled, params: Params) -> list[Stretch] | None:
     from surgphase.cache.features import embed, read_features
     from surgphase.cache.pictures import decode_all
     from surgphase.models.backbone.cnn import CNN
-    from surgphase.models.teacher import Teacher
-    from surgphase.models.weights import read_model, read_weights
+    from surgphase.pipeline.last_teacher import read_teacher
 
-    if "outside.weight" not in read_weights(workspace.TEACHER)[0]:  # It is from version 0.1.
-        return None
-    cnn, fps = CNN.read(workspace.CNN), max(params.video.fps, 1.0)
+    detector, cnn, fps = read_teacher().outside, CNN.read(workspace.CNN), max(params.video.fps, 1.0)
     settings = params.video.model_copy(update={"fps": fps})
     if cnn.architecture.size != params.video.size:
         raise UserError("video.size has changed. Run `dvc repro` first, or give --no-blur.")
@@ -108,7 +105,7 @@ def outside_views(video: Labelled, params: Params) -> list[Stretch] | None:
     if isinstance(decoded, Problem):
         raise VideoError(Path(decoded.file), decoded.problem)
     (features,) = embed(cnn, [decoded.operation], settings).values()
-    views = read_model(workspace.TEACHER, Teacher).outside.views(read_features(features))
+    views = detector.views(read_features(features))
     return merged(Stretch(k / fps, (k + 1) / fps) for k in views.nonzero()[:, 0].tolist())
 
 

@@ -9,7 +9,7 @@ from surgphase.config.params import Params
 from surgphase.config.sections import Schedule
 from surgphase.models.temporal import Kind
 from surgphase.study.dataset import Dataset, Draw
-from surgphase.study.jobs import Labelling, Map, Temporal, Training, Tuning, work_out
+from surgphase.study.jobs import Inference, Map, Temporal, Training, Tuning, work_out
 
 TEACHER: Kind = "cnn-bilstm-crf"
 STUDENTS: tuple[Kind, ...] = ("cnn-lstm", TEACHER)
@@ -29,10 +29,10 @@ class Run:
     """The experiments on one mini-set. All but `completed` label the test videos."""
 
     draw: Draw
-    alone: dict[Kind, Labelling]  # Models that learnt from the mini-set only
-    completed: Labelling  # Of every training video, by the teacher
-    taught: dict[Kind, Labelling]  # Models that learnt from the completed labels
-    arst: dict[Variant, Labelling]
+    alone: dict[Kind, Inference]  # Models that learnt from the mini-set only
+    completed: Inference  # Of every training video, by the teacher
+    taught: dict[Kind, Inference]  # Models that learnt from the completed labels
+    arst: dict[Variant, Inference]
 
 
 def recipes(params: Params) -> dict[Kind, Temporal]:
@@ -42,8 +42,6 @@ def recipes(params: Params) -> dict[Kind, Temporal]:
         changes = schedule.model_dump()
         if "lstm" not in kind:  # Dropout is for an LSTM's output, and would fall on the features.
             changes["dropout"] = 0.0
-        if "crf" not in kind:  # A ridge probe's logits need smoothing, so they must be let go of.
-            changes["restraint"] = 0.0
         return Temporal(kind, params.teacher.model_copy(update=changes))
 
     models = [
@@ -85,21 +83,21 @@ def experiment(
         ]
         annotated = [each for each in pool if each.timeline]
         cnn = Tuning(annotated, val, params, params.pretrain.fine_tune)
-        alone = {k: Labelling(Training(cnn, cnn.train, m), test) for k, m in models.items()}
-        return Run(draw, alone, Labelling(alone[TEACHER].model, pool), {}, {})
+        alone = {k: Inference(Training(cnn, cnn.train, m), test) for k, m in models.items()}
+        return Run(draw, alone, Inference(alone[TEACHER].model, pool), {}, {})
 
     def with_teacher(run: Run) -> Run:
         timelines = run.completed.read()
         pool = [replace(each, timeline=timelines[each.id]) for each in run.completed.videos]
         cnn = Tuning(pool, val, params) if params.student.retrain_cnn else run.completed.model.cnn
-        taught = {kind: Labelling(Training(cnn, pool, models[kind]), test) for kind in STUDENTS}
+        taught = {kind: Inference(Training(cnn, pool, models[kind]), test) for kind in STUDENTS}
         arst = {}
         for variant in variants:
             # CCI is inference only, so the variants with and without it are one trained model.
             settings = params.arst.model_copy(
                 update=variant._asdict() | {"cci": 0, "enabled": True}
             )
-            arst[variant] = Labelling(Training(cnn, pool, settings), test, variant.cci)
+            arst[variant] = Inference(Training(cnn, pool, settings), test, variant.cci)
         return replace(run, taught=taught, arst=arst)
 
     runs = [without_teacher(draw) for draw in draws]

@@ -29,10 +29,10 @@ from surgphase.models.temporal import Kind, TemporalModel
 from surgphase.models.weights import read_model, write_model
 from surgphase.pipeline.datasets import example
 from surgphase.pipeline.pretraining import starting_cnn, tuned_cnn
+from surgphase.pipeline.supervised import train_supervised
 from surgphase.pipeline.timelines import segmenter
 from surgphase.training.arst import train_arst
 from surgphase.training.examples import Example
-from surgphase.training.temporal import train_classifier, train_temporal
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +119,9 @@ class Training:
         model: nn.Module
         if not isinstance(self.recipe, Temporal):
             model = train_arst(train, val, phases, self.recipe, seed)
-        elif self.recipe.kind == "cnn":
-            model = train_classifier(train, val, phases, self.recipe.settings, seed)
         else:
-            model = train_temporal(self.recipe.kind, train, val, phases, self.recipe.settings, seed)
+            kind, settings = self.recipe
+            model = train_supervised(kind, train, val, phases, settings, seed)
         write_model(self.path, model)
 
     def __str__(self) -> str:
@@ -130,7 +129,7 @@ class Training:
 
 
 @dataclass(frozen=True, eq=False)
-class Labelling:
+class Inference:
     """A model's phases for some videos. Like the teacher's, they keep what a video's timeline
     already says and fill in the rest, so videos to be scored must come without theirs."""
 
@@ -144,7 +143,7 @@ class Labelling:
         return workspace.STUDY_JOBS / f"{key}-labels.json"
 
     def run(self) -> None:
-        model: TemporalModel | Refiner
+        model: TemporalModel
         source: Source
         if isinstance(self.model.recipe, Temporal):
             model, source = read_model(self.model.path, create_model), "teacher"
@@ -166,19 +165,19 @@ class Labelling:
         return f"Labelled {len(self.videos)} of the videos with {self.model.name}"
 
 
-Job = Tuning | Embedding | Training | Labelling
+Job = Tuning | Embedding | Training | Inference
 # The built-in `map`, or an `Executor`'s whose workers have the workspace as their current folder.
 Map = Callable[[Callable[[Job], None], Sequence[Job]], Iterable[None]]
-Stored = TypeVar("Stored", Tuning, Training, Labelling)
+Stored = TypeVar("Stored", Tuning, Training, Inference)
 
 
 def run_job(job: Job) -> None:
     job.run()
 
 
-def work_out(labellings: Iterable[Labelling], map_jobs: Map) -> None:
-    """Run the labellings that are not stored yet, after whatever they still need."""
-    wanted = _unfinished(labellings)
+def work_out(inferences: Iterable[Inference], map_jobs: Map) -> None:
+    """Run the inferences that are not stored yet, after whatever they still need."""
+    wanted = _unfinished(inferences)
     models = _unfinished(each.model for each in wanted)
     uses = [(each.model.cnn, each.videos) for each in wanted]
     uses += [(each.cnn, [*each.train, *each.cnn.val]) for each in models]

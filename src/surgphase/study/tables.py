@@ -13,7 +13,7 @@ from surgphase.models.temporal import Kind
 from surgphase.pipeline.manifests import ALONE
 from surgphase.study.dataset import Dataset, Draw
 from surgphase.study.experiments import STUDENTS, TEACHER, Run, Variant
-from surgphase.study.jobs import Labelling
+from surgphase.study.jobs import Inference
 
 NAMES: dict[Kind, str] = {
     "cnn": "CNN",
@@ -166,10 +166,10 @@ class Tables:
     def _taught(self, kind: Kind) -> dict[Draw, Scores]:
         return self._on_test(lambda run: run.taught[kind])
 
-    def _on_test(self, labelling_of: Callable[[Run], Labelling]) -> dict[Draw, Scores]:
+    def _on_test(self, labelling_of: Callable[[Run], Inference]) -> dict[Draw, Scores]:
         return {run.draw: self._tested(labelling_of(run)) for run in self._runs}
 
-    def _score(self, truth: Mapping[str, Timeline], labelling: Labelling) -> Scores:
+    def _score(self, truth: Mapping[str, Timeline], labelling: Inference) -> Scores:
         return score(truth, labelling.read(), self._params.phases)
 
     @staticmethod
