@@ -9,8 +9,8 @@ export PATH := $(BIN):$(PATH)
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
-		"surgphase needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 15) else \
+		"surgphase needs Python 3.15 or later. Name one, as in: make PYTHON=python3.15")'
 	test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
 	"$(BIN)/pip" install --constraint constraints.txt --editable ".[dev]"
 	touch $@
