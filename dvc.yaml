@@ -18,7 +18,7 @@ stages:
     params: [phases, seed, video.fps, sample]
     outs:
       - work/sample: {cache: false, persist: true}
-      - work/rate.json: {persist: true}  # The number that `video.fps` stands for
+      - work/rate.json: {persist: true}  # The number that `video.fps: auto` stands for
 
   frames:
     cmd: sh flows/python.sh -m flows.stage stages/frames.py

@@ -27,7 +27,7 @@ cluster:
   wait_seconds: 1800  # A run stops when the cluster has had no worker for this long.
 
 video:
-  fps: auto  # Samples a second; auto takes 0.25, 0.5, 1 or 2, by the length of the annotated phases.
+  fps: auto  # Samples a second; auto takes 0.25, 0.5, 1 or 2 on the first run, by the phases' lengths.
   size: 224  # Side of the square picture that the CNN sees, in pixels.
   crop_border: true  # Cut off black bars and the endoscope's dark border.
   folder_frame_rate: null  # Frames a second in folders of numbered pictures.
@@ -95,7 +95,7 @@ student:
   videos: 20  # The unannotated videos that it and ARST learn from, in every sample; null for all.
   retrain_cnn: false  # Fine-tune its own CNN on manual and pseudo-labels, as `pretrain` says.
   priors: true  # Build on a linear classifier and a forward filter; false starts at random.
-  restraint: 1.0  # With priors, how hard it is held to the forward filter; divided by the videos.
+  restraint: 1.0  # With priors, how hard cnn-lstm is held to the forward filter; divided by the videos.
   hidden: 64  # The LSTM's state size.
   dropout: 0.3  # On the LSTM's output.
   steps: 40  # Training steps with one video; they grow with the square root of the videos.

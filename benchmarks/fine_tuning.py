@@ -1,100 +1,145 @@
-"""Features from a CNN that is fine-tuned on one split of `protocol`'s videos.
+"""Frozen features beside fine-tuned ones, on the real operations of $SURGPHASE_REAL_DATA.
 
-Run alone, it tunes on three of cholec6, and says how many of the other three's outside views a
-detector finds in the tuned features. Needs $SURGPHASE_REAL_DATA.
+Run `python benchmarks/fine_tuning.py [PART ...]`. Each split tunes the CNN on its annotated videos
+alone, and embeds its whole set again. There are 58 splits, so a CPU needs hours for each setting.
 """
 
 import contextlib
 import io
-import sys
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import protocol
 import torch
-from timing import verdict
+from protocol import CHOLEC, SETS, cell, example, labels_of, row
 
-from surgphase.models.backbone.cnn import picture_tensor
-from surgphase.models.backbone.network import cut
+from surgphase.core.hashing import digest
+from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
-from surgphase.models.outside import OutsideDetector
-from surgphase.models.runtime import parallel_map, pictures_at_once
 from surgphase.training.cnn import LabelledPictures, fine_tune
+from surgphase.training.student import train_student
 
-PARAMS = protocol.CHOLEC
+# A set, and how many of its videos are annotated.
+COLUMNS = [("transfer", 6), ("official", 1), ("official", 3), ("surgeons", 1), ("surgeons", 3)]
+COLUMNS += [("knots", 1), ("knots", 4)]
+FROZEN, TUNED = None, {}
+CHANGES = [{"steps": 4 * CHOLEC.pretrain.steps}, {"anchor": 0.0}, {"anchor": 1.0}]
+
+
+def splits(name, size):
+    """(the set that is learnt from, its annotated videos, the set that is scored, its videos)."""
+    if name == "transfer":
+        return [
+            (
+                "official",
+                (*protocol.timelines("official"),),
+                "sparse",
+                [*protocol.timelines("sparse")],
+            )
+        ]
+    return [(name, annotated, name, scored) for annotated, scored in protocol.splits(name, size)]
 
 
 @cache
 def backbone():
-    return pretrained_cnn(PARAMS.pretrain, PARAMS.video.size)
+    return pretrained_cnn(CHOLEC.pretrain, CHOLEC.video.size)
 
 
-def halves(cnn):
-    """Its trunk and its top, as `Embedder` would run them."""
-    shape = cnn.architecture
-    return [shape.for_inference(each) for each in cut(cnn.network(), shape.frozen, shape.size)]
+def tuned_features(split, changes):
+    """By video, after tuning with these changes to `pretrain`. They are kept, as float16."""
+    name, annotated, other, _ = split
+    path = protocol.KEPT / f"tuned-{digest([name, *annotated, repr(changes)])}.npz"
+    if not path.exists():
+        jpegs, labels = protocol.pictures(SETS[name].folder), labels_of(name, annotated)
+        videos = [LabelledPictures(jpegs[video].__getitem__, labels[video]) for video in annotated]
+        untuned = [protocol.videos(name)[video].clone for video in annotated]
+        settings, phases = CHOLEC.pretrain.model_copy(update=changes), len(SETS[name].params.phases)
+        with contextlib.redirect_stderr(io.StringIO()):
+            cnn = fine_tune(backbone(), videos, untuned, [], phases, settings, CHOLEC.seed)
+        embedder, jpegs = Embedder(cnn), jpegs | protocol.pictures(SETS[other].folder)
+        np.savez(path, **{video: embedder(each).half() for video, each in jpegs.items()})
+    return {video: torch.from_numpy(rows).float() for video, rows in np.load(path).items()}
 
 
-@cache
-def activations(folder, video):
-    """The trunk's, in batches. They take 0.4 MB a picture, and no split changes them."""
-    (trunk, _), jpegs, size = (
-        halves(backbone()),
-        protocol.pictures(folder)[video],
-        pictures_at_once(),
-    )
-
-    @torch.inference_mode()
-    def batch(first):
-        pictures = torch.stack([picture_tensor(jpeg) for jpeg in jpegs[first : first + size]])
-        return trunk(backbone().architecture.normalise(pictures))
-
-    return list(parallel_map(batch, range(0, len(jpegs), size)))
+def using(split, changes):
+    """A context in which `protocol` has the split's fine-tuned features, unless `FROZEN`."""
+    if changes is FROZEN:
+        return contextlib.nullcontext()
+    tuned, frozen = tuned_features(split, changes), protocol.videos
+    return patch.object(protocol, "videos", lambda name: {v: tuned[v] for v in frozen(name)})
 
 
-def tuned_features(folder, labels, videos, phases=None, seed=PARAMS.seed, **settings):
-    """[samples, features] by name, after fine-tuning on `labels`: [samples] by video of `folder`.
-
-    `videos` are names in that folder, or (folder, name). `settings` are those of `pretrain` that
-    leave the backbone and `frozen` alone.
-    """
-    phases = phases or len((protocol.KNOTS if folder == "knot-tying" else PARAMS).phases)
-    jpegs, untuned = protocol.pictures(folder), protocol.features(folder)
-    train = [LabelledPictures(jpegs[v].__getitem__, np.asarray(y)) for v, y in labels.items()]
-    features = [untuned[video].clone for video in labels]
-    chosen = PARAMS.pretrain.model_copy(update=settings)
-    with contextlib.redirect_stderr(io.StringIO()):
-        _, top = halves(fine_tune(backbone(), train, features, [], phases, chosen, seed))
-    batch = torch.inference_mode()(lambda inputs: top(inputs).float().cpu())
-    places = [(folder, each) if isinstance(each, str) else each for each in videos]
-    return {v: torch.cat(list(parallel_map(batch, activations(f, v)))) for f, v in places}
+def teacher_scores(split):
+    """Each scored video's, and how many of their pictures are [outside, inside] x [flagged, all]."""
+    name, annotated, other, scored = split
+    model, views = protocol.trained(name, labels_of(name, annotated)), np.zeros((2, 2))
+    for video in scored if SETS[other].folder == "cholec6" else []:
+        flagged = model.label(other, video).outside
+        true = true_views(video, len(flagged))
+        views += [[flagged[true == v].sum(), (true == v).sum()] for v in ("outside", "inside")]
+    return [model.scores(other, video) for video in scored], views
 
 
-def outside_scores(features, labels):
-    """The percentages of outside views and of the field that are flagged in unlabelled videos."""
-    others = [video for video in features if video not in labels]
-    detector = OutsideDetector(features[others[0]].shape[1])
-    annotated = [(features[video].clone, torch.as_tensor(y)) for video, y in labels.items()]
-    detector.fit(annotated, [features[video].clone for video in others], len(PARAMS.phases))
-    table, found, truth = pd.read_csv(protocol.root() / "cholec6/outside.csv"), [], []
-    for video in others:
-        found.append(detector.views(features[video]).numpy())
-        times = np.arange(len(found[-1])) / PARAMS.video.fps
-        truth.append(np.full(len(times), "inside", object))
-        for row in table[table["video"] == video].itertuples():
-            truth[-1][(row.start <= times) & (times < row.end)] = row.view
-    found, truth = np.concatenate(found), np.concatenate(truth)
-    return 100 * found[truth == "outside"].mean(), 100 * found[truth == "inside"].mean()
+def true_views(video, samples):
+    table = pd.read_csv(protocol.root() / "cholec6/outside.csv")
+    times, views = np.arange(samples) / CHOLEC.video.fps, np.full(samples, "inside", object)
+    for each in table[table["video"] == video].itertuples():
+        views[(each.start <= times) & (times < each.end)] = each.view
+    return views
 
 
-def main():
-    untuned = protocol.features("cholec6")
-    labels = dict(list(protocol.truth("official").items())[:3])
-    print("untuned: {:.0f}% found, {:.2f}% false".format(*outside_scores(untuned, labels)))
-    found, false = outside_scores(tuned_features("cholec6", labels, untuned), labels)
-    return verdict(f"tuned: {found:.0f}% found, {false:.2f}% false", found >= 90, "at least 90%")
+def student_scores(split):
+    """The scored videos are left out in two turns, of the teacher's pool too."""
+    name, annotated, other, scored = split
+    params, labels, found = SETS[name].params, labels_of(name, annotated), []
+    for held in [scored[::2], scored[1::2]] if other == name else [scored]:
+        pool = [video for video in protocol.videos(name) if video not in (*annotated, *held)]
+        pool = pool if other == name else []
+        model = protocol.trained(name, labels, pool)
+        examples = [example(name, video, labels[video]) for video in annotated]
+        examples += [
+            example(name, video, model.label(name, video).phases, manual=False)
+            for video in pool[: params.student.videos]
+        ]
+        with contextlib.redirect_stderr(io.StringIO()):
+            live = train_student(examples, [], len(params.phases), params.student, params.seed)
+        for video in held:
+            said = live.label(protocol.videos(other)[video]).phases
+            found.append(protocol.scores(other, protocol.truth(other)[video], said))
+    return found, np.zeros((2, 2))
+
+
+def compare(score, arms):
+    row("pretrain", *(f"{name} {size}" for name, size in COLUMNS), "outside found (false)")
+    for changes in arms:
+        cells, views = [], np.zeros((2, 2))
+        for column in COLUMNS:
+            found = []
+            for split in splits(*column):
+                with using(split, changes):
+                    scores, counts = score(split)
+                found, views = found + scores, views + counts
+            cells.append(cell(found))
+        flagged = "{:.0%} ({:.2%})".format(*views[:, 0] / views[:, 1]) if views.any() else ""
+        row("frozen" if changes is FROZEN else changes or "fine-tuned", *cells, flagged)
+
+
+def teacher():
+    """Accuracy / macro F1 (worst pair; pairs under 60%), and the outside views of cholec6."""
+    compare(teacher_scores, [FROZEN, TUNED])
+
+
+def student():
+    """The same, live."""
+    compare(student_scores, [FROZEN, TUNED])
+
+
+def settings():
+    """The teacher, with one key of `pretrain` changed."""
+    compare(teacher_scores, CHANGES)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    protocol.run_parts(__doc__, teacher, student, settings)

@@ -19,7 +19,8 @@ def main() -> None:
     train = teachers_videos(annotated.operations, annotated.annotate_first, params)
     val = [each for each in annotated.operations if each.split == "val"]
     CHOSEN.write(MiniSet(train, val, params.sample.folds))
-    RATE.write(fps := at_next_rate(params, annotated.operations).video.fps)
+    fps = at_next_rate(params, annotated.operations).video.fps
+    RATE.write(fps if params.auto_fps else None)
     also = f", and from the model in {params.start_from}" if params.start_from else ""
     print(f"The teacher learns from {len(train)} videos{also}.")
     print(f"Videos are sampled at video.fps {fps:g}.")

@@ -197,13 +197,25 @@ def test_an_upgrade_drops_retired_keys_and_old_defaults_once(tmp_path, capsys, s
         return "auto" if params.auto_fps else params.video.fps
 
     put(path := tmp_path / workspace.PARAMS, f"{since}{old}# Ours.\nseed: 3\n")
-    put(coarse := tmp_path / "work/cache/videos/id/key-10s-frames.arrow", "")
-    put(dense := coarse.with_name("key-frames.arrow"), "")
+    put(retired := tmp_path / "work/cache/videos/id/key-10s-frames.arrow", "")
+    put(kept := retired.with_name("key-frames.arrow"), "")
     upgrade_workspace(tmp_path)
     assert rate() == fps and "embed:" not in path.read_text() and "# Ours." in path.read_text()
     assert ("video.fps had the old default" in capsys.readouterr().out) == (fps == "auto")
-    assert dense.exists() and not coarse.exists()
+    assert kept.exists() and not retired.exists()
 
     put(path, with_settings(path.read_text(), {"video": {"fps": 1.0}}))
     upgrade_workspace(tmp_path)
     assert rate() == 1
+
+
+def test_an_upgrade_renews_the_teachers_defaults_and_keeps_what_was_chosen(tmp_path):
+    teacher = "teacher:\n  restraint: 100.0\n  dropout: 0.4\n  steps: 20\n  learning_rate: 0.002\n"
+    rest = "start_from: null\nvideo:\n  fps: 1.0\nembed:\n  coarse_to_fine: false\n"
+    put(path := tmp_path / workspace.PARAMS, teacher + rest)
+    with pytest.raises(UserError, match=r"teacher\.restraint: .*init --upgrade"):
+        read_params(path)
+    upgrade_workspace(tmp_path)
+    params = read_params(path)
+    assert params.teacher == make_params(teacher={"learning_rate": 0.002}).teacher
+    assert (params.video.fps, params.auto_fps) == (1, False)

@@ -74,6 +74,8 @@ class _Requests(TorchFunctionMode):
             return torch.device(GPU if place(args[0]) == GPU else CPU)
         if func == Tensor.is_cuda.__get__:
             return place(args[0]) == GPU
+        if func == Tensor.is_cpu.__get__:
+            return place(args[0]) != GPU
         if name in ("numpy", "__array__", "pin_memory") and place(args[0]) == GPU:
             if kwargs.get("force"):
                 return args[0].numpy(force=True).copy()

@@ -5,10 +5,9 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from surgphase.config.editing import with_new_keys, with_settings, without_key
+from surgphase.config.params import RETIRED_KEYS
 from surgphase.core import workspace
 
-# Keys and sections of params.yaml that no longer exist.
-RETIRED_KEYS = ["embed", "teacher.restraint"]
 # Keys with their old defaults. One that still has that value gets the new default, unless the
 # workspace follows the published recipe.
 OLD_DEFAULTS = {
@@ -16,6 +15,9 @@ OLD_DEFAULTS = {
     "teacher.steps": 20,
     "teacher.learning_rate": 0.001,
     "teacher.dropout": 0.4,
+    "study.cnn_crf.steps": 20,
+    "study.cnn_crf.learning_rate": 0.001,
+    "study.cnn_bilstm.steps": 100,
 }
 # Below work/. No stage would remove these.
 RETIRED_FILES = ["sample/tuning.json", "frames/stride.json", "cache/videos/*/*s-frames.arrow"]
@@ -38,8 +40,10 @@ def upgraded_settings(text: str, defaults: str) -> tuple[str, list[str]]:
         for key in RETIRED_KEYS
         if _value(settings, key) is not _ABSENT
     }
+    # Whoever asked for every sample has chosen the rate, and has all of its features.
+    chosen = ["video.fps"] if _value(settings, "embed.coarse_to_fine") is False else []
     for key, old in OLD_DEFAULTS.items():
-        if earlier and not published and _value(settings, key) == old:
+        if earlier and not published and key not in chosen and _value(settings, key) == old:
             new = _value(YAML(typ="safe").load(defaults), key)
             notes[key] = f"{key} had the old default, {old}, and now has the new one, {new}."
     for key in notes:

@@ -20,9 +20,9 @@ from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
 from surgphase.archive.minisets import annotate_first, teachers_videos
 from surgphase.archive.operations import FOUND, Operation, Video
-from surgphase.archive.rate import at_next_rate
+from surgphase.archive.rate import at_next_rate, suitable_rate
 from surgphase.archive.tuning import next_tuning_set
-from surgphase.config.params import RATE, Params, make_params
+from surgphase.config.params import Params, make_params
 from surgphase.core import workspace
 from surgphase.core.hashing import code_hash, digest
 from surgphase.core.manifest import Manifest
@@ -221,12 +221,10 @@ def disk_needed(videos: Sequence[Video], params: Params) -> float:
 def _cost(videos: Sequence[Video], miniset: Sequence[Video], params: Params) -> Iterator[str]:
     """What the next run will do with pixels, which is nearly all of its time."""
     fps, durations, reason = params.video.fps, {}, "there is none yet"
-    last = RATE.read() if RATE.path.exists() else fps
-    yield (
-        f"Samples at video.fps {fps:g}"
-        + " (auto)" * params.auto_fps
-        + (f", where the last run took {last:g}." if last != fps else ".")
-    )
+    yield f"Samples at video.fps {fps:g}{' (auto)' * params.auto_fps}."
+    suitable = suitable_rate(map(_operation, videos)) or fps
+    if params.auto_fps and not params.start_from and suitable != fps:
+        yield f"By now {suitable:g} would suit the annotations. Setting it embeds every video again."
     if workspace.CNN.exists():
         with suppress(FileNotFoundError, ValidationError, VideoError):
             annotated = [replace(_operation(v), id=content_id(v.recording.parts)) for v in miniset]

@@ -2,54 +2,44 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import zip_longest
 
-from pydantic import ValidationError
-
 from surgphase.archive.operations import Operation
-from surgphase.config.params import RATE, USUAL_FPS, Params
+from surgphase.config.params import USUAL_FPS, Params, settled_rate
 from surgphase.core.timeline import NO_OPERATION, Timeline
 
 RATES = (0.25, 0.5, 1.0, 2.0)
 SAMPLES = 32  # The least that the typical phase gets, if any rate gives it so many
-MARGIN = 1.5  # A rate stays while it would suit phases that are this much longer or shorter.
 
 
 def at_next_rate(params: Params, operations: Iterable[Operation]) -> Params:
-    """The settings at the rate that a run on these videos takes."""
+    """The settings at the rate that a run on these videos takes.
+
+    The first run settles it. Another rate would embed the archive again, so no label changes it.
+    """
     if not params.auto_fps or params.start_from:
         return params
-    last = None
-    with suppress(FileNotFoundError, ValidationError):
-        last = RATE.read()
+    return params.at_fps(settled_rate() or suitable_rate(operations) or USUAL_FPS)
+
+
+def suitable_rate(operations: Iterable[Operation]) -> float | None:
+    """By the training videos' annotations. None without evidence."""
     typical = typical_phase(each for each in operations if each.split == "train")
-    return params.at_fps(choose_rate(typical, last))
-
-
-def choose_rate(typical: float | None, last: float | None = None) -> float:
-    """For a typical phase of so many seconds. Another rate than the `last` embeds all again."""
-
-    def suiting(seconds: float) -> float:
-        return next((rate for rate in RATES if seconds * rate >= SAMPLES), RATES[-1])
-
-    if typical is None:
-        return last or USUAL_FPS
-    if last and suiting(typical * MARGIN) <= last <= suiting(typical / MARGIN):
-        return last
-    return suiting(typical)
+    return typical and next((rate for rate in RATES if typical * rate >= SAMPLES), RATES[-1])
 
 
 def typical_phase(operations: Iterable[Operation]) -> float | None:
     """The geometric mean of the visits' seconds, by the manual labels. None without evidence.
 
-    An annotation's visits count by the share of its video that it labels.
+    An annotation's visits count by the share of its video that it labels. One that spans less
+    than half of the video shows only parts of visits.
     """
     total = weights = 0.0
     for operation in operations:
         stated = operation.timeline.stated if operation.timeline else []
         manual = Timeline.of(each for each in stated if each.source == "manual")
-        if len({each.phase for each in manual.segments}) > 1:
+        several = len({each.phase for each in manual.segments}) > 1
+        if several and manual.stated[-1].end - manual.stated[0].start >= operation.duration / 2:
             visits = list(_visits(manual))
             weight = sum(each.end - each.start for each in manual.segments) / operation.duration
             total += weight * sum(map(math.log, visits))

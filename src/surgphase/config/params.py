@@ -36,7 +36,9 @@ YAML_ERRORS = (YAMLError, ValueError, LookupError, TypeError, RecursionError)
 
 AUTO = "auto"  # For `video.fps`. archive/rate.py chooses the number.
 USUAL_FPS = 1.0  # Until it has
-RATE = Manifest(workspace.RATE, float)  # The last run's `video.fps`
+RATE: Manifest[float | None] = Manifest(workspace.RATE, float | None)  # None unless it is `auto`
+RETIRED_KEYS = ["embed", "teacher.restraint"]  # Earlier releases had these.
+_RETIRED = "No longer a setting. Run `surgphase init --upgrade .`"
 
 
 class Params(Section):
@@ -63,7 +65,7 @@ class Params(Section):
 
     @property
     def auto_fps(self) -> bool:
-        """Whether `video.fps` stands for `auto`, and so is for the annotations to change."""
+        """Whether `video.fps` stands for `auto`, and was not given as a number."""
         return self._auto_fps
 
     def at_fps(self, fps: float) -> Self:
@@ -89,23 +91,29 @@ def make_params(**settings: Any) -> Params:
 def read_params(path: Path = workspace.PARAMS) -> Params:
     """Its `device` then holds for this process and its children, unless the variable is set.
 
-    A `video.fps` of `auto` is the rate of the model in `start_from`, or else the last run's.
+    A `video.fps` of `auto` is the rate of the model in `start_from`, or else the settled one.
     """
     try:
         params = make_params(**_read(path))
     except ValidationError as error:
-        lines = (f"\n  {'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        mistakes = [(".".join(map(str, each["loc"])), each["msg"]) for each in error.errors()]
+        lines = (f"\n  {key}: {_RETIRED if key in RETIRED_KEYS else why}" for key, why in mistakes)
         raise UserError(f"mend these settings in {path}:{''.join(lines)}") from None
     if params.device != "auto":
         os.environ.setdefault(DEVICE_VARIABLE, params.device)
-    if params.auto_fps:
+    if params.auto_fps and params.start_from:
         # A base model that cannot be read is reported by whatever opens it.
         with suppress(OSError, ValueError, LookupError, TypeError):
-            if not params.start_from:
-                return params.at_fps(Manifest(path.parent / RATE.path, float).read())
             index = path.parent / params.start_from / workspace.BUNDLE_INDEX
             return params.at_fps(VideoSettings(**json.loads(index.read_bytes())["video"]).fps)
-    return params
+    return params.at_fps(settled_rate(path.parent) or USUAL_FPS) if params.auto_fps else params
+
+
+def settled_rate(root: Path = Path()) -> float | None:
+    """What `auto` stands for in this workspace. None until a run has chosen."""
+    with suppress(FileNotFoundError, ValidationError):
+        return Manifest(root / RATE.path, float).read()
+    return None
 
 
 class _DatesAsText(SafeConstructor):

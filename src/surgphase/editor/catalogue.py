@@ -16,7 +16,7 @@ from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import Inventory, inspect_data
 from surgphase.archive.operations import Video
 from surgphase.config.editing import with_settings
-from surgphase.config.params import AUTO, RATE, Params, read_params
+from surgphase.config.params import AUTO, RATE, Params, read_params, settled_rate
 from surgphase.core import workspace
 from surgphase.core.files import write_text
 from surgphase.core.hashing import digest
@@ -167,11 +167,11 @@ def _no_guesses(params: Params, inventory: Inventory) -> str:
         not Path(each.file).is_relative_to(workspace.ANNOTATIONS) for each in inventory.blocking
     ):
         return "No guess is shown until the problems in the list are mended: they may hide a split."
-    with suppress(LookupError, FileNotFoundError):
+    with suppress(LookupError):
         stages = stages_in("dvc.lock")
         taught = stages["teacher"]["params"][workspace.PARAMS.name]["phases"]
         written = stages["frames"]["params"][workspace.PARAMS.name]["video"]["fps"]
-        fps = RATE.read() if written == AUTO else written
+        fps = settled_rate() if written == AUTO else written
         if list(map(str, taught)) == params.phases and fps == params.video.fps:
             return ""
     return "The model was made with other settings. Update the archive for its guesses."

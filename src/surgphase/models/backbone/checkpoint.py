@@ -6,6 +6,7 @@ head, since leftover blocks mean that it belongs to another network.
 
 import pickle
 import re
+import struct
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -13,18 +14,21 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from surgphase.errors import UserError
-from surgphase.models.backbone.cnn import CNN
+from surgphase.models.backbone.migration import weights_and_gate
 from surgphase.models.weights import State
 
 # What training puts on top of a backbone: classifiers, projections, and a masked autoencoder's end.
 _HEAD = re.compile(r"(\w*heads?|head_\w+|fc|classifier|pre_logits|AuxLogits|decoder\w*)(\.|$)")
 _PREFERRED = re.compile(r"teacher|(^|[._])ema")  # The averaged one of two copies, by convention
 _NOTES = ("argparse.", "numpy.", "pathlib.")  # Types in which checkpoints note how they were made
+# What the readers raise on bad bytes. Anything else is a fault in the software, not in the file.
+_DAMAGE = (pickle.UnpicklingError, SafetensorError, zipfile.BadZipFile, struct.error, EOFError)
+_DAMAGE += (RuntimeError, ValueError, LookupError, AssertionError)
 
 
 def read_checkpoint(
@@ -74,28 +78,22 @@ class _Note:
 def _unpickled(path: Path) -> object:
     try:
         if path.suffix.lower() == ".safetensors":
-            return _safetensors(path)
+            return weights_and_gate(load_file(path))[0]
         foreign = ["argparse.Namespace"]  # The format before torch 1.6 cannot be asked.
         if zipfile.is_zipfile(path):
             foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        if code := [name for name in foreign if not name.startswith(_NOTES)]:
-            raise pickle.UnpicklingError(f"it would run {_few(sorted(code))}")
-        with torch.serialization.safe_globals([(_Note, name) for name in foreign]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged pickle fails in any way.
-        cause = str(error) if str(error).startswith("it would run") else type(error).__name__
-        raise UserError(
-            f"it is damaged, or holds more than weights ({cause}). Download it again, or save "
-            "only the network's `state_dict()`."
-        ) from None
-
-
-def _safetensors(path: Path) -> State:
-    """A CNN that surgphase wrote may have an earlier format's layout."""
-    with safe_open(path, "pt") as file:
-        if "arguments" not in (file.metadata() or {}):
-            return load_file(path)
-    return CNN.read(path).weights
+        if not (code := [name for name in foreign if not name.startswith(_NOTES)]):
+            with torch.serialization.safe_globals([(_Note, name) for name in foreign]):
+                return torch.load(path, map_location="cpu", weights_only=True)
+        cause = f"it would run {_few(sorted(code))}"
+    except OSError as error:
+        raise UserError(f"it cannot be read ({error}). Check its permissions and disk.") from None
+    except _DAMAGE as error:
+        cause = type(error).__name__
+    raise UserError(
+        f"it is damaged, or holds more than weights ({cause}). Download it again, or save only "
+        "the network's `state_dict()`."
+    )
 
 
 def _flattened(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -150,10 +148,6 @@ def _from_torchvision(key: str) -> str:
     return f"stages.{stage}.blocks.{index}.{rest}"
 
 
-class _Taken(Exception):
-    """Ends timm's loading."""
-
-
 def _converted(state: State, network: Any, create: Callable[..., nn.Module]) -> State:
     """Without heads, in timm's layout, and with position embeddings for this size of picture.
 
@@ -166,24 +160,19 @@ def _converted(state: State, network: Any, create: Callable[..., nn.Module]) -> 
     def is_head(key: str) -> bool:
         return key not in wanted and bool(_HEAD.match(key) or key.rpartition(".")[0] in classifiers)
 
-    offered: State = {}
-
-    def take(_: nn.Module, converted: State, *__: object) -> None:
-        offered.update(converted)
-        raise _Taken
-
     def watch(parent: nn.Module, *_: object) -> None:
-        parent.register_load_state_dict_pre_hook(take)
+        parent.register_load_state_dict_pre_hook(lambda _, state, *__: offered.append(dict(state)))
 
     if not (state := {key: tensor for key, tensor in state.items() if not is_head(key)}):
         return {}
+    offered: list[State] = []
     try:
         with nn.modules.module.register_module_module_registration_hook(watch):
             create(pretrained=True, pretrained_cfg_overlay={"state_dict": dict(state)})
-    except _Taken:
-        state = offered
-    except Exception:  # Its converters trip over another network's keys, which are named next.
-        pass
+    except Exception:  # It trips over another network's keys in any way, and they are named next.
+        if not offered:  # If it trips over the network's own too, the file is not at fault.
+            create(pretrained=True, pretrained_cfg_overlay={"state_dict": dict(wanted)})
+    state = offered[0] if offered else state
     return {k: v for k, v in state.items() if not is_head(k) and (k != "mask_token" or k in wanted)}
 
 

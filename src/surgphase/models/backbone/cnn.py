@@ -15,8 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from surgphase.core.hashing import digest
+from surgphase.errors import UserError
 from surgphase.models.backbone.kernels import arithmetic
-from surgphase.models.backbone.migration import GATE, Gated, flattened
+from surgphase.models.backbone.migration import Gated, weights_and_gate
 from surgphase.models.runtime import device, has_integers, parallel_map, pictures_at_once, precision
 from surgphase.models.weights import State, fitting, read_weights, write_weights
 from surgphase.video.preprocessing import pixels
@@ -45,17 +46,16 @@ class Architecture:
         return arithmetic(self.int8)
 
     @property
-    def _integer(self) -> bool:
-        return self.int8 and has_integers()
+    def dtype(self) -> torch.dtype:
+        """Of the network's input on this machine. The 8-bit layers take and give float32."""
+        return torch.float32 if self.int8 and has_integers() else precision()
 
-    def for_inference(self, network: nn.Module) -> nn.Module:
-        """Convert a network or a part of one, in place."""
+    def quantise(self, network: nn.Module) -> None:
+        """Give its frozen blocks 8-bit arithmetic, if its features and this machine allow."""
         from surgphase.models.backbone.network import make_integer
 
-        if self._integer:
+        if self.int8 and has_integers():
             make_integer(network, precision())
-            return network
-        return network.to(precision())
 
     def scale(self, pictures: Tensor) -> Tensor:
         """Standardised colours, from RGB [batch, 3, size, size] between 0 and 255."""
@@ -64,8 +64,7 @@ class Architecture:
 
     def normalise(self, pictures: Tensor) -> Tensor:
         """The same, as the network's input on this machine."""
-        dtype = torch.float32 if self._integer else precision()
-        return self.scale(pictures.to(device())).to(dtype, memory_format=torch.channels_last)
+        return self.scale(pictures.to(device())).to(self.dtype, memory_format=torch.channels_last)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,9 +99,7 @@ class CNN:
     @classmethod
     def read(cls, path: Path) -> Self:
         state, arguments = read_weights(path)
-        state = flattened(state)
-        gate = {name: state.pop(name) for name in list(state) if name.startswith(GATE)}
-        return cls(Architecture(**arguments), state, gate)
+        return cls(Architecture(**arguments), *weights_and_gate(state))
 
 
 class Embedder:
@@ -110,7 +107,9 @@ class Embedder:
 
     def __init__(self, cnn: CNN) -> None:
         def network(weights: State) -> nn.Module:
-            return cnn.architecture.for_inference(replace(cnn, weights=weights).network())
+            built = replace(cnn, weights=weights).network().to(cnn.architecture.dtype)
+            cnn.architecture.quantise(built)
+            return built
 
         self._architecture = cnn.architecture
         self._network = Gated(network, cnn.weights, cnn.gate) if cnn.gate else network(cnn.weights)
@@ -135,14 +134,18 @@ class Embedder:
 
     @torch.inference_mode()
     def batch(self, jpegs: Sequence[bytes]) -> Tensor:
-        pictures = torch.stack([picture_tensor(jpeg) for jpeg in jpegs])
-        features: Tensor = self._network(self._architecture.normalise(pictures))
+        features: Tensor = self._network(self._architecture.normalise(picture_batch(jpegs)))
+        if not features.isfinite().all():
+            raise UserError(
+                "the CNN gives features that are not finite numbers, so its weights are damaged. "
+                "Check pretrain.weights, or lower pretrain.learning_rate if it was fine-tuned."
+            )
         return features.float().cpu()
 
 
-def picture_tensor(jpeg: bytes) -> Tensor:
-    """uint8 RGB [3, size, size]."""
-    return torch.from_numpy(pixels(jpeg)).permute(2, 0, 1)
+def picture_batch(jpegs: Sequence[bytes]) -> Tensor:
+    """uint8 RGB [batch, 3, size, size]."""
+    return torch.stack([torch.from_numpy(pixels(jpeg)).permute(2, 0, 1) for jpeg in jpegs])
 
 
 def _hash(state: State) -> str:

@@ -70,34 +70,27 @@ def arithmetic(int8: bool = True) -> str:
 
 
 class IntegerLinear(nn.Module):
-    """A linear layer, and a GELU after it if asked. It gives float32, and has no gradient."""
+    """A frozen linear layer, and a GELU after it if asked. It gives float32."""
 
-    def __init__(self, linear: nn.Linear, gelu: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> None:
         super().__init__()
-        self._weight, self._gelu = _Weight(linear.weight.detach()), gelu
-        bias = torch.zeros(linear.out_features) if linear.bias is None else linear.bias
-        self._bias = bias.detach().numpy()
+        scales = weight.abs().amax(1).clamp(min=1e-20) / 127
+        codes = (weight / scales[:, None]).round()
+        packed = torch.ops.onednn.qlinear_prepack(codes.to(torch.int8), None)
+        self._weight = packed, scales, torch.zeros(len(weight), dtype=torch.int64)
+        self._gelu, self._sums = gelu, (codes.sum(1) * scales).numpy()
+        self._bias = (torch.zeros(len(weight)) if bias is None else bias).numpy()
 
     def forward(self, x: Tensor) -> Tensor:
-        codes, ranges = quantise(x.flatten(0, -2).contiguous().numpy(), largest_code())
-        y = self._weight.times(torch.from_numpy(codes))
-        restore(y.numpy(), ranges, self._weight.sums, self._bias, self._gelu)
+        codes, ranges = quantise(x.flatten(0, -2).float().contiguous().numpy(), largest_code())
+        y = self.times(torch.from_numpy(codes))
+        restore(y.numpy(), ranges, self._sums, self._bias, self._gelu)
         return y.view(*x.shape[:-1], -1)
-
-
-class _Weight:
-    def __init__(self, weight: Tensor) -> None:
-        self._scales = weight.abs().amax(1).clamp(min=1e-20) / 127
-        codes = (weight / self._scales[:, None]).round()
-        self.sums = (codes.sum(1) * self._scales).numpy()
-        self._packed = torch.ops.onednn.qlinear_prepack(codes.to(torch.int8), None)
-        self._zeros = torch.zeros(len(weight), dtype=torch.int64)
 
     def times(self, codes: Tensor) -> Tensor:
         """`codes @ weight.T` in float32. `torch._int_mm` is a plain loop without AVX-512 VNNI."""
-        weight = self._packed, self._scales, self._zeros
         product: Tensor = torch.ops.onednn.qlinear_pointwise(
-            codes, 1.0, 0, *weight, None, 1.0, 0, torch.float32, "none", [], ""
+            codes, 1.0, 0, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return product
 
@@ -105,7 +98,7 @@ class _Weight:
 @cache
 def largest_code() -> int:
     """255, or 127 on processors without VNNI, which add pairs of products in 16 bits."""
-    sums = _Weight(torch.ones(64, 64)).times(torch.full((64, 64), 255, dtype=torch.uint8))
+    sums = IntegerLinear(torch.ones(64, 64)).times(torch.full((64, 64), 255, dtype=torch.uint8))
     return 255 if sums.min() > 64 * 255 - 1 else 127
 
 

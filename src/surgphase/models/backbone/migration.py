@@ -7,19 +7,19 @@ from torch.nn import functional as F
 
 from surgphase.models.weights import State
 
-GATE = "gate."  # Begins the names of a gate's weights among a CNN's.
-_DETECTOR, _UNTUNED = f"{GATE}outside.", f"{GATE}untuned."
+_GATE = "gate."  # Begins the names of a gate's weights among a CNN's.
+_DETECTOR, _UNTUNED = f"{_GATE}outside.", f"{_GATE}untuned."
 
 
-def flattened(state: State) -> State:
-    """From the groups `pretrained/` and `0/`, the tuned weights. Any other state stays as it is."""
-    pretrained, tuned = _below("pretrained/", state), _below("0/", state)
-    if not pretrained:
-        return state
-    own = {name: tuned.pop(name) for name in pretrained.keys() & tuned}
-    gate = {GATE + name: each for name, each in tuned.items()}
-    untuned = {_UNTUNED + name: pretrained[name] for name in own if gate}
-    return pretrained | own | gate | untuned
+def weights_and_gate(state: State) -> tuple[State, State]:
+    """From a CNN's file. In an earlier format's, the groups are `pretrained/` and the tuned `0/`."""
+    if pretrained := _below("pretrained/", state):
+        tuned = _below("0/", state)
+        own = {name: tuned.pop(name) for name in pretrained.keys() & tuned}
+        gate = {_GATE + name: each for name, each in tuned.items()}
+        return pretrained | own, gate | {_UNTUNED + name: pretrained[name] for name in own if gate}
+    gate = {name: each for name, each in state.items() if name.startswith(_GATE)}
+    return {name: each for name, each in state.items() if name not in gate}, gate
 
 
 class Gated(nn.Module):

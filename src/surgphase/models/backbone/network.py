@@ -1,11 +1,12 @@
-"""A timm network, and for fine-tuning its cut into a frozen trunk and a top.
+"""A timm network, its faster layers for a CPU, and the blocks of it that are fine-tuned.
 
-Both halves stay in evaluation mode: batches from a few videos would spoil BatchNorm's statistics.
+It always stays in evaluation mode: batches from a few videos would spoil BatchNorm's statistics.
 """
 
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from itertools import chain
 from typing import Any, TypeGuard
 
 import timm
@@ -14,25 +15,24 @@ from timm.layers.attention import Attention
 from timm.layers.mlp import Mlp
 from timm.models import group_parameters
 from timm.models.vision_transformer import Block, VisionTransformer
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from surgphase.errors import UserError
 from surgphase.models.backbone.kernels import IntegerLinear, LeanAttention
 
-PREFIX = "network."  # Before timm's name for each weight, in both halves.
 LEAST_TUNED = 0.01  # Of the weights. With less, the top is only a final normalisation.
 
 
 def create_network(name: str, size: int, **options: Any) -> nn.Module:
-    """A network that gives pooled features of square pictures. `options` go to timm."""
+    """A frozen network that gives pooled features of square pictures. `options` go to timm."""
     if ":" in name or not timm.is_model(name):  # timm would look such a name up on the internet.
         raise RuntimeError(f"timm has no model {name}")
     config = timm.get_pretrained_cfg(name)
     if "img_size" in options or (config is not None and config.fixed_input_size):
         options["img_size"] = size
-    network = timm.create_model(name, num_classes=0, **options).eval()
+    network = timm.create_model(name, num_classes=0, **options).eval().requires_grad_(False)
     if last := _last_block(network):
-        last.norm2.register_forward_pre_hook(_class_token)
+        last.norm2.register_forward_pre_hook(lambda _, tokens: tokens[0][:, :1])
     return network
 
 
@@ -67,20 +67,21 @@ def _is_plain(attention: nn.Module) -> TypeGuard[Attention]:
 
 
 def make_integer(network: nn.Module, dtype: torch.dtype) -> None:
-    """Replace the linear layers of the transformer blocks, in place.
+    """Replace the linear layers of the frozen transformer blocks, in place.
 
     The first perceptron runs in `dtype`. A few of its inputs dwarf the rest, so it would cause a
     quarter of all the squared error.
     """
-    blocks = {name: each for name, each in network.named_modules() if type(each) is Block}
-    for name, block in blocks.items():
+    for name, block in list(network.named_modules()):
+        if type(block) is not Block or any(each.requires_grad for each in block.parameters()):
+            continue
         _replace_layers(block.attn)
         mlp = block.mlp
         if name.endswith("blocks.0"):
             mlp.to(dtype).register_forward_pre_hook(lambda _, inputs: inputs[0].to(dtype))
             continue
         if type(mlp) is Mlp and type(mlp.act) is nn.GELU and type(mlp.fc1) is nn.Linear:
-            mlp.add_module("fc1", IntegerLinear(mlp.fc1, gelu=True))
+            mlp.add_module("fc1", IntegerLinear(mlp.fc1.weight, mlp.fc1.bias, gelu=True))
             mlp.add_module("act", nn.Identity())
         _replace_layers(mlp)
 
@@ -88,7 +89,7 @@ def make_integer(network: nn.Module, dtype: torch.dtype) -> None:
 def _replace_layers(module: nn.Module) -> None:
     for name, layer in list(module.named_children()):
         if type(layer) is nn.Linear:
-            module.add_module(name, IntegerLinear(layer))
+            module.add_module(name, IntegerLinear(layer.weight, layer.bias))
 
 
 def _last_block(network: nn.Module) -> Block | None:
@@ -99,47 +100,16 @@ def _last_block(network: nn.Module) -> Block | None:
     return None
 
 
-def _class_token(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-    return inputs[0][:, :1]
-
-
-def cut(network: Any, frozen: float, size: int) -> tuple[nn.Module, nn.Module]:
-    """Freeze a share of the blocks, and give a trunk and a top whose chain equals `network`.
-
-    Where the network is no plain chain at that block, the top is all of it, partly frozen.
-    `size` is the side of its pictures.
-    """
+def unfreeze(network: nn.Module, frozen: float) -> dict[str, nn.Parameter]:
+    """Let the blocks above the share `frozen` learn, and give their weights by name."""
     blocks = _blocks(network)
     sizes = [sum(each.numel() for each in block) for block in blocks]
     first = min(round(frozen * len(blocks)), len(blocks) - 1)
     while sum(sizes[first:]) < LEAST_TUNED * sum(sizes):
         first -= 1
-    for rank, block in enumerate(blocks):
-        for parameter in block:
-            parameter.requires_grad_(rank >= first)
-    whole = _Whole(network).eval()
-    try:
-        graph = _BlockTracer().trace(whole)
-    except Exception:  # A network that looks at its tensors trips over the tracer in any way.
-        return nn.Identity(), whole
-
-    trainable = [f"{name}." for name, each in whole.named_parameters() if each.requires_grad]
-    above: set[fx.Node] = set()
-    for node in graph.nodes:
-        trains = any(name.startswith(f"{node.target}.") for name in trainable)
-        if trains or above.intersection(node.all_input_nodes):
-            above.add(node)
-    below = [node for node in graph.nodes if node not in above]
-    crossing = [node for node in below if above.intersection(node.users)]
-    if len(crossing) != 1:
-        return nn.Identity(), whole
-    *rest, output = (node for node in graph.nodes if node in above)
-    trunk = _part(whole, below[0], below[1:], crossing[0])
-    if type(network) is not VisionTransformer:
-        with torch.no_grad():  # HRNet's blocks, for one, hand on lists.
-            if not isinstance(trunk(blocks[0][0].new_zeros(1, 3, size, size)), Tensor):
-                return nn.Identity(), whole
-    return trunk, _part(whole, crossing[0], rest, output.all_input_nodes[0])
+    for parameter in chain(*blocks[first:]):
+        parameter.requires_grad_()
+    return {name: each for name, each in network.named_parameters() if each.requires_grad}
 
 
 def _blocks(network: Any) -> list[list[Tensor]]:
@@ -153,29 +123,3 @@ def _blocks(network: Any) -> list[list[Tensor]]:
         block = re.match(r".*?\.\d+(\.(blocks\.)?\d+)?(?=\.)", name)
         named.setdefault(block[0] if block else name.split(".")[0], []).append(parameter)
     return list(named.values())
-
-
-class _Whole(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        features: Tensor = self.network(pictures)
-        return features
-
-
-class _BlockTracer(fx.Tracer):
-    """Opens only the modules that are partly frozen."""
-
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return len({each.requires_grad for each in m.parameters()}) < 2
-
-
-def _part(whole: nn.Module, source: fx.Node, nodes: Iterable[fx.Node], sink: fx.Node) -> nn.Module:
-    graph = fx.Graph()
-    copies = {source: graph.placeholder("x")}
-    for node in nodes:
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.output(copies[sink])
-    return fx.GraphModule(whole, graph).eval()

@@ -4,7 +4,7 @@ import copy
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from torch import nn
 from surgphase.config.sections import PretrainSettings
 from surgphase.errors import UserError
 from surgphase.models.backbone.checkpoint import read_checkpoint
-from surgphase.models.backbone.cnn import CNN, Architecture, picture_tensor
+from surgphase.models.backbone.cnn import CNN, Architecture, picture_batch
 from surgphase.models.backbone.network import make_integer, unfuse_attention
 from surgphase.models.runtime import cpu_has_integers, cpu_precision
 
@@ -29,19 +29,21 @@ INT8_TOLERANCE = 0.2  # It adds 4% to their variance.
 INT8_PICTURES = 16
 
 
-@dataclass(frozen=True)
-class _Source:
-    architecture: Architecture
-    repository: str | None  # Of its own weights, perhaps with @revision
-    files: Sequence[str]  # The names that they may have there
-
-
 def pretrained_cnn(settings: PretrainSettings, size: int) -> CNN:
     """Where it asks for 8 bits, `checked_int8` has the last word."""
-    source = _source(settings, size)
-    architecture, network = source.architecture, _trial(source.architecture)
+    architecture, repository, files = _source(settings, size)
+    network = _trial(architecture)
     key = "pretrain.weights" if settings.weights else "pretrain.backbone"
-    path = _weights(settings, source)
+    if not (path := _download(key, repository, files) if repository else settings.weights):
+        raise UserError(
+            f"pretrain.backbone: timm has no weights for {settings.backbone} on Hugging Face. "
+            "Name a checkpoint in pretrain.weights, or choose another backbone."
+        )
+    if not path.is_file():
+        raise UserError(
+            f"pretrain.weights: there is no file {path}. Give its path from the workspace, or "
+            f"{HUB}OWNER/NAME/FILE."
+        )
     try:
         read_checkpoint(path, network, architecture.create, settings.prefix)
     except UserError as error:
@@ -55,9 +57,9 @@ def check_backbone(settings: PretrainSettings, size: int) -> None:
     name = settings.backbone
     if name.startswith(HUB) and not _cached(name.removeprefix(HUB), "config.json"):
         return
-    source = _source(settings, size)
-    if _on_hub(settings, source):
-        _trial(source.architecture)
+    architecture, repository, _ = _source(settings, size)
+    if repository:
+        _trial(architecture)
     else:
         pretrained_cnn(settings, size)
 
@@ -84,12 +86,13 @@ def int8_error(cnn: CNN, jpegs: Sequence[bytes]) -> float:
     rounded = copy.deepcopy(exact)
     unfuse_attention(rounded, cpu_precision())
     make_integer(rounded, cpu_precision())
-    pictures = cnn.architecture.scale(torch.stack([picture_tensor(jpeg) for jpeg in jpegs]))
+    pictures = cnn.architecture.scale(picture_batch(jpegs))
     truth, fast = (torch.cat([f(p) for p in pictures.split(4)]) for f in (exact, rounded))
     return float((fast - truth).norm() / (truth - truth.mean(0)).norm())
 
 
-def _source(settings: PretrainSettings, size: int) -> _Source:
+def _source(settings: PretrainSettings, size: int) -> tuple[Architecture, str | None, list[str]]:
+    """With the repository of its weights, if they are on the hub, and their possible names."""
     name, arguments = settings.backbone, settings.arguments
     config: dict[str, Any]
     if name.startswith(HUB):
@@ -120,10 +123,13 @@ def _source(settings: PretrainSettings, size: int) -> _Source:
     std = list(settings.std or config.get("std") or IMAGENET_DEFAULT_STD)
     licence = None if settings.weights else config.get("license")
     architecture = Architecture(name, size, settings.frozen, mean, std, False, arguments, licence)
+    if settings.weights:
+        found = re.fullmatch(f"{HUB}([^/]+/[^/]+)/(.+)", settings.weights.as_posix())
+        return (architecture, found[1], [found[2]]) if found else (architecture, None, [])
     # timm gives the name of a pickle, and prefers the safetensors file that usually lies beside it.
     named = config.get("hf_hub_filename") or "pytorch_model.bin"
     safe = re.sub(r"\.\w+$", ".safetensors", named.replace("pytorch_model", "model"))
-    return _Source(architecture, config.get("hf_hub_id"), [safe, named])
+    return architecture, config.get("hf_hub_id"), [safe, named]
 
 
 def _trial(architecture: Architecture) -> nn.Module:
@@ -134,38 +140,15 @@ def _trial(architecture: Architecture) -> nn.Module:
         with torch.no_grad():
             [_] = network(torch.zeros(1, 3, size, size)).shape[1:]
     except Exception as error:  # timm's networks check their arguments in many ways, or in none.
+        usual = config.input_size[-1] if (config := timm.get_pretrained_cfg(name)) else 224
+        # If it fails as timm defines it too, the fault is in the software, not in the settings.
+        replace(architecture, size=usual, arguments={}).create()(torch.zeros(1, 3, usual, usual))
         key = "video.size or pretrain.arguments" if architecture.arguments else "video.size"
-        config = timm.get_pretrained_cfg(name)
         raise UserError(
             f"{key}: {name} gives no features for pictures of {size}: "
-            f"{' '.join(str(error).split())[:200]}."
-            + (f" Its usual size is {config.input_size[-1]}." if config else "")
+            f"{' '.join(str(error).split())[:200]}. Its usual size is {usual}."
         ) from None
     return network
-
-
-def _on_hub(settings: PretrainSettings, source: _Source) -> tuple[str, str, Sequence[str]] | None:
-    """What `_download` needs, if the weights are to come from there."""
-    if not settings.weights:
-        return ("pretrain.backbone", source.repository, source.files) if source.repository else None
-    found = re.fullmatch(f"{HUB}([^/]+/[^/]+)/(.+)", settings.weights.as_posix())
-    return ("pretrain.weights", found[1], [found[2]]) if found else None
-
-
-def _weights(settings: PretrainSettings, source: _Source) -> Path:
-    if address := _on_hub(settings, source):
-        return _download(*address)
-    if not settings.weights:
-        raise UserError(
-            f"pretrain.backbone: timm has no weights for {settings.backbone} on Hugging Face. "
-            "Name a checkpoint in pretrain.weights, or choose another backbone."
-        )
-    if not settings.weights.is_file():
-        raise UserError(
-            f"pretrain.weights: there is no file {settings.weights}. Give its path from the "
-            f"workspace, or {HUB}OWNER/NAME/FILE."
-        )
-    return settings.weights
 
 
 def _cached(repository: str, file: str) -> Path | None:
@@ -191,7 +174,9 @@ def _download(key: str, repository: str, files: Sequence[str]) -> Path:
                 if isinstance(error, LocalEntryNotFoundError):  # The hub did not answer.
                     raise
         cause = "there is no such file"
-    except Exception as error:  # The hub's client lets its HTTP library's errors through.
+    except (TypeError, AttributeError, NameError, ImportError):  # Faults in the software
+        raise
+    except Exception as error:  # The client lets through those of whichever HTTP library it uses.
         cause = _cause(error)
     raise UserError(
         f"{key}: could not download {files[0]} from {constants.ENDPOINT}/{name}: {cause}. "
