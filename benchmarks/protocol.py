@@ -165,7 +165,10 @@ def trained(name, labels, pool=None, base=None, hyperparameters=None, **settings
     every = annotated | {video: example(name, video) for video in pool}
     chosen, phases = params.teacher.model_copy(update=settings), len(params.phases)
     changed = partial(Teacher, **hyperparameters or {})
-    with contextlib.redirect_stderr(io.StringIO()), patch("surgphase.training.teacher.Teacher", changed):
+    with (
+        contextlib.redirect_stderr(io.StringIO()),
+        patch("surgphase.training.teacher.Teacher", changed),
+    ):
         teacher = train_teacher([*annotated.values()], [], phases, chosen, params.seed, base=base)
         shares = self_train(teacher, every, [], params.self_train.rounds, chosen, params.seed)
     return Trained(teacher, shares)

@@ -27,7 +27,7 @@ from surgphase.models.familiarity import Familiarity
 from surgphase.models.outside import OutsideDetector
 from surgphase.training.arst import train_arst
 from surgphase.training.examples import Example
-from surgphase.training.teacher import self_train, train_teacher
+from surgphase.training.teacher import train_teacher
 from surgphase.video.discovery import find_recordings
 
 PARAMS = protocol.CHOLEC

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LinearRegression
-
 from surgphase.models.offline_probe import WHITENING, Statistics, Whitened
 
 

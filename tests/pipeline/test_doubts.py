@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from operations import Procedure, accuracy, example
+from surgphase.training.probe import count_prior
 
 from surgphase.archive.operations import Operation
 from surgphase.config.params import make_params
@@ -11,7 +12,6 @@ from surgphase.core.timeline import Segment, Timeline
 from surgphase.models.priors import TransitionPrior
 from surgphase.models.teacher import Posterior
 from surgphase.pipeline.doubts import LONGEST, MOST, SHORTEST, find_doubts
-from surgphase.training.probe import count_prior
 
 TEACHER = "cnn-bilstm-crf"
 

@@ -4,10 +4,10 @@ import torch
 from operations import Procedure, accuracy
 from scipy.stats import gmean
 from sklearn.linear_model import Ridge
+from surgphase.training.probe import PENALTY, count_prior
 
 from surgphase.models.priors import TransitionPrior
 from surgphase.training.examples import folds
-from surgphase.training.probe import PENALTY, count_prior
 
 AT_RANDOM = {"priors": False, "steps": 60, "learning_rate": 0.02}
 

@@ -147,7 +147,7 @@ def _install_pipeline(root: Path) -> list[Path]:
 def _read_record(path: Path) -> dict[str, str]:
     try:
         return TypeAdapter(dict[str, str]).validate_json(path.read_bytes())
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return {}  # Every file that differs then counts as edited, so nothing is lost.
 
 

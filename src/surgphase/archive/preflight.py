@@ -176,7 +176,7 @@ def _installed_by_another_release() -> bool:
     """Its scripts may import what the library no longer has. The user's edits do not count."""
     try:
         installed = Manifest(workspace.INSTALLED, dict[str, str]).read()
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return False
     ours = {name: workspace.TEMPLATE / name for name in installed}
     return any(
@@ -195,7 +195,7 @@ def _missing_settings() -> list[str]:
         watched = [
             key for stage in stages for key in stage.get("params", ()) if isinstance(key, str)
         ]
-    except (YAMLError, LookupError, TypeError, AttributeError):
+    except YAMLError, LookupError, TypeError, AttributeError:
         raise UserError(
             f"{dag} is damaged. Run `surgphase init --upgrade .` to restore it."
         ) from None

@@ -60,7 +60,7 @@ def _ties() -> dict[Path, _Tie]:
             for each in FOUND.read()
             if each.operation.timeline or (workspace.ANNOTATIONS / f"{each.name}{SUFFIX}").exists()
         }
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return {}
 
 

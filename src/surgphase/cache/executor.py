@@ -6,14 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from surgphase.config.sections import ClusterSettings
 from surgphase.core import workspace
 from surgphase.core.hashing import library_hash
 from surgphase.errors import UserError
-
-T = TypeVar("T")
 
 CONNECT_SECONDS = 30
 # The current folder and torch's random numbers belong to the whole process.

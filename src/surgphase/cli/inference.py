@@ -25,7 +25,7 @@ FrameRate = Annotated[
 ]
 
 
-def start_predictor(bundle: "Bundle", using: "Using") -> "Predictor":
+def start_predictor(bundle: Bundle, using: Using) -> Predictor:
     """This loads torch, which takes seconds, so check the command's arguments first."""
     from surgphase.inference.predictor import Predictor
 
@@ -35,7 +35,7 @@ def start_predictor(bundle: "Bundle", using: "Using") -> "Predictor":
     return predictor
 
 
-def note_frame_rate(video: Path, bundle: "Bundle", frame_rate: float | None) -> None:
+def note_frame_rate(video: Path, bundle: Bundle, frame_rate: float | None) -> None:
     if frame_rate is None and video.is_dir():
         typer.echo(
             f"note: {video} is read at {bundle.video.folder_frame_rate:g} pictures a second, like "

@@ -60,7 +60,7 @@ def score(
         _show(scores)
 
 
-def _settings() -> tuple[list[str], "LabelSettings"]:
+def _settings() -> tuple[list[str], LabelSettings]:
     """A workspace's, or none. Many other projects have a `params.yaml` too."""
     from surgphase.config.params import make_params, read_params
 
@@ -78,7 +78,7 @@ def _settings() -> tuple[list[str], "LabelSettings"]:
     return [], make_params().labels
 
 
-def _show(scores: "Scores") -> None:
+def _show(scores: Scores) -> None:
     from surgphase.evaluation.metrics import PHASE_SCORES
 
     count = len(scores.by_video)

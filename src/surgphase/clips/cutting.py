@@ -52,7 +52,7 @@ def cut(
     _check_destination(out)
     try:
         last = {each.entry.operation.id: each for each in LABELLED.read()}
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         last = {}
     if not (last and workspace.TEACHER.exists()):  # Version 0.1's labels come without one.
         raise UserError(f"there are no labels to cut by. {RERUN}")

@@ -139,7 +139,7 @@ class Footage:
         )
         return av.VideoFrame.from_ndarray(frame.to_ndarray(), "yuv420p")
 
-    def _chapters(self, times: NDArray[np.float64], labels: Timeline) -> list["Chapter"]:
+    def _chapters(self, times: NDArray[np.float64], labels: Timeline) -> list[Chapter]:
         titles = [*dict.fromkeys(each.phase for each in labels.segments), NO_OPERATION]
         indices = labels.indices_at(times, titles)
         edges = [0, *(np.flatnonzero(np.diff(indices)) + 1).tolist(), len(times)]

@@ -12,9 +12,6 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _LIBRARY = Path(__file__).parents[1]
 # Every stage reads all the settings. A section counts only for code that says `params.<section>`.
@@ -29,7 +26,7 @@ def digest(parts: Iterable[bytes | str]) -> str:
     return total.hexdigest()[:32]
 
 
-def versioned(function: T) -> T:
+def versioned[T](function: T) -> T:
     """Marks a function for whose results a version number stands. Hashes do not look inside it."""
     return function
 
@@ -44,7 +41,7 @@ def script_hash(script: Path) -> str:
     """Hash a script, and all that it reaches in surgphase and in the modules beside it."""
     try:
         return _reached([script.stem], script.parent)
-    except (SyntaxError, ValueError, ImportError):  # Python says what is wrong, if it is ever run.
+    except SyntaxError, ValueError, ImportError:  # Python says what is wrong, if it is ever run.
         return digest([script.read_bytes()])
 
 
@@ -60,7 +57,7 @@ def _reached(names: Iterable[str], scripts: Path | None) -> str:
     """What a module `x.py` reads from a folder `x_files` beside it counts as its code."""
 
     @cache
-    def find(name: str) -> "_Module | None":
+    def find(name: str) -> _Module | None:
         top, *rest = name.split(".")
         if home := _LIBRARY if top == "surgphase" else scripts and scripts / top:
             base = home.joinpath(*rest)

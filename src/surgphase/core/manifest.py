@@ -2,16 +2,14 @@
 
 from pathlib import Path
 from types import UnionType
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from surgphase.core.files import write_text
 
-T = TypeVar("T")
 
-
-class Manifest(Generic[T]):
+class Manifest[T]:
     def __init__(self, path: Path, kind: type[T] | UnionType) -> None:
         self.path = path
         self._kind: Any = kind

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import length_hint
-from typing import TypeVar
 
 from rich.console import Console
 from rich.markup import escape
@@ -14,9 +13,6 @@ from rich.progress import track
 VARIABLE = "SURGPHASE_RUN_LOG"
 
 _PROGRESS = re.compile(r"\[progress (\d+)%\] (.*)")
-
-
-T = TypeVar("T")
 
 
 def append(text: str) -> None:
@@ -35,7 +31,7 @@ def parse_progress(line: str) -> tuple[int, str] | None:
     return (int(match[1]), match[2]) if match else None
 
 
-def progress(items: Iterable[T], description: str, total: float | None = None) -> Iterator[T]:
+def progress[T](items: Iterable[T], description: str, total: float | None = None) -> Iterator[T]:
     count, reported = total or length_hint(items), None
     bar = track(
         items, escape(description), total, console=Console(stderr=True), refresh_per_second=2

@@ -114,7 +114,7 @@ class Timeline:
                 states[nearest] = phases.index(each.phase)
         return states
 
-    def over(self, predicted: "Timeline") -> "Timeline":
+    def over(self, predicted: Timeline) -> Timeline:
         """These segments, with the time that they leave open filled from `predicted`."""
         edges = [-np.inf, *(t for s in self.stated for t in (s.start, s.end)), np.inf]
         filling = [

@@ -61,7 +61,7 @@ class Guides:
             guide = self._ready.pop(run.entry.name, None)
             try:
                 guide = guide if guide and guide.run is run else Guide(run, params)
-            except (UserError, OSError):  # It is being trained, or is an earlier release's.
+            except UserError, OSError:  # It is being trained, or is an earlier release's.
                 return Predictions(
                     _predicted(run.timeline, run.entry.operation), run.doubts, FROZEN
                 )

@@ -52,7 +52,7 @@ class Card(BaseModel):
     annotated: tuple[int, float] | None = None  # Videos, and hours of people's labels
     unannotated: tuple[int, float] | None = None  # The other training videos, and their hours
     estimate: tuple[float, float, float] | None = None  # Accuracy there, low and high, in percent
-    base: "Card | None" = None  # Of the model that it started from
+    base: Card | None = None  # Of the model that it started from
 
     def facts(self) -> dict[str, str]:
         def amount(total: tuple[int, float] | None) -> str | None:
@@ -160,7 +160,7 @@ class Bundle:
             with atomic(folder / name) as temporary:
                 shutil.copyfile(self._path(name), temporary)
 
-    def cnn(self, using: Using) -> "CNN":
+    def cnn(self, using: Using) -> CNN:
         from surgphase.models.backbone.cnn import CNN
 
         cnn = CNN.read(self._path(self.files(using).cnn))
@@ -168,7 +168,7 @@ class Bundle:
             raise self._damaged(f"video.size in {INDEX} is not the CNN's {cnn.architecture.size}")
         return cnn
 
-    def temporal(self, using: Using) -> "Teacher | Student | Refiner":
+    def temporal(self, using: Using) -> Teacher | Student | Refiner:
         from surgphase.inference.migration import read_temporal
 
         model = read_temporal(self._path(self.files(using).temporal))
@@ -202,7 +202,7 @@ class Bundle:
                     f"than this surgphase's {FORMAT}. Upgrade surgphase."
                 )
             return _Index.model_validate(index)
-        except (ValueError, ValidationError, KeyError, TypeError):
+        except ValueError, ValidationError, KeyError, TypeError:
             raise self._damaged(f"{INDEX} cannot be read") from None
 
     def _damaged(self, cause: str) -> UserError:

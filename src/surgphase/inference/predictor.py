@@ -23,7 +23,7 @@ from surgphase.video.sampling import Sample
 from surgphase.video.stream import GIVE_UP_SECONDS, is_live_source, watch
 
 
-def load(folder: str | PathLike[str]) -> "Predictor":
+def load(folder: str | PathLike[str]) -> Predictor:
     """Open a workspace's `outputs/model` folder, or a copy of it."""
     return Predictor(Bundle(Path(folder).absolute()))
 
@@ -83,7 +83,7 @@ class Predictor:
         give_up_after: float = GIVE_UP_SECONDS,
         ca_file: str | PathLike[str] | None = None,
         notify: Callable[[str], None] = lambda _: None,
-    ) -> Generator[Reading, None, None]:
+    ) -> Generator[Reading]:
         """The readings of a file, a camera or a stream URL. `notify` hears of each break."""
         if is_live_source(name := fspath(source)):
             authorities = fspath(ca_file) if ca_file else None
@@ -130,6 +130,6 @@ class Predictor:
             self._embedders[file] = Embedder(self._bundle.cnn(using))
         return self._embedders[file]
 
-    def _file_samples(self, path: Path, frame_rate: float | None) -> Generator[Sample, None, None]:
+    def _file_samples(self, path: Path, frame_rate: float | None) -> Generator[Sample]:
         with closing(Playback(path, with_frame_rate(self._bundle.video, frame_rate))) as playback:
             yield from playback.samples()

@@ -30,8 +30,8 @@ class Segmenter:
 
     def label(
         self,
-        model: "TemporalModel",
-        features: "Tensor",
+        model: TemporalModel,
+        features: Tensor,
         source: Source,
         unfamiliar: bool = False,
     ) -> Timeline:

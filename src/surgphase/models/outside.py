@@ -77,7 +77,9 @@ class OutsideDetector(nn.Module):
         weights = sample_weights((y for _, y in videos), phases, bool(self.prototypes.any()))
         whole, others = (
             [videos[i] for i in group[_spaced(len(group), VIDEOS)]]
-            for group in (torch.tensor(np.flatnonzero(x)) for x in (weights >= WHOLE, weights < WHOLE))
+            for group in (
+                torch.tensor(np.flatnonzero(x)) for x in (weights >= WHOLE, weights < WHOLE)
+            )
         )
         rows, labels, home = [], [], self.weight.device
         for features, states in whole:
@@ -139,7 +141,10 @@ class OutsideDetector(nn.Module):
         from sklearn.linear_model import LogisticRegression
 
         x = F.pad(x, (0, 0, 0, 1))
-        outside, sample_weights = F.pad(outside, (0, 1), value=1), F.pad(sample_weights, (0, 1), value=RIDGE)
+        outside, sample_weights = (
+            F.pad(outside, (0, 1), value=1),
+            F.pad(sample_weights, (0, 1), value=RIDGE),
+        )
         columns = torch.cat([x, self._novelty(x)[:, None] - 1], 1)
         model = LogisticRegression(C=1 / RIDGE, fit_intercept=False, max_iter=500)
         weight = torch.tensor(model.fit(columns, outside, sample_weights).coef_[0]).float()

@@ -52,7 +52,7 @@ class TransitionPrior(nn.Module):
         return (1 - self.following.sum(1)).clamp(min=1e-4)
 
     def fit(
-        self, labels: Sequence[Ints], outside: Sequence[Tensor], base: "TransitionPrior | None"
+        self, labels: Sequence[Ints], outside: Sequence[Tensor], base: TransitionPrior | None
     ) -> None:
         """From each video's labels [T] and log-odds [T] of an outside view, on top of `base`.
 
@@ -88,7 +88,7 @@ class TransitionPrior(nn.Module):
         emissions = self.presence_emissions(outside)
         return forward_backward(emissions, allowed, chain, True)[1][:, IDLE].clip(0, 1)
 
-    def _count(self, videos: Sequence[Ints], base: "TransitionPrior | None") -> None:
+    def _count(self, videos: Sequence[Ints], base: TransitionPrior | None) -> None:
         h, count = self.hyperparameters, self.phases
         first, last = np.full((2, count), 0 if base else h.unseen_end, float)
         following = (0 if base else h.unseen) * (1 - np.eye(count))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from numba import njit
@@ -21,13 +21,6 @@ from surgphase.errors import UserError
 # torch counts the host's cores, and in a container with a quota its threads would take turns.
 if torch.get_num_threads() > usable_cores():
     torch.set_num_threads(usable_cores())
-
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @cache
@@ -134,7 +127,7 @@ def compiled(**options: Any) -> Callable[[F], F]:
     return decorate
 
 
-def parallel_map(work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+def parallel_map[T, R](work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
     """Like `map`, with a batch on each core, and only a few taken ahead.
 
     Threads that share one batch wait for each other after every layer, and much longer when a

@@ -84,7 +84,7 @@ class SemiMarkovModel(nn.Module):
     def fit(
         self,
         videos: Sequence[tuple[Observations, Tensor]],
-        base: "SemiMarkovModel | None" = None,
+        base: SemiMarkovModel | None = None,
     ) -> None:
         """From annotated recordings with their labels [T], on top of another workspace's model."""
         outside, labels = [video.log_odds for video, _ in videos], [y.numpy() for _, y in videos]
@@ -138,7 +138,9 @@ class SemiMarkovModel(nn.Module):
     ) -> Posterior:
         """Agreeing with `known` [T], and without the share that `self_train` gave for it."""
         # A trace of that stays, for a phase that no other recording shows.
-        solved = prototypes.solve(self.statistics.cpu() - 0.98 * own, self.features, self.seen.cpu())
+        solved = prototypes.solve(
+            self.statistics.cpu() - 0.98 * own, self.features, self.seen.cpu()
+        )
         labels = known.numpy()
         active, idle = self._active(video, labels)
         emissions = torch.zeros(len(labels), self.phases)
@@ -247,7 +249,8 @@ class SemiMarkovModel(nn.Module):
         """With log-normal durations, and each segment's threshold, for `count` samples."""
         h, prior = self.hyperparameters, self.prior
         first, ending, following, median = (
-            each.cpu().double() for each in (prior.first, prior.ending, prior.following, prior.length)
+            each.cpu().double()
+            for each in (prior.first, prior.ending, prior.following, prior.length)
         )
         lengths = torch.arange(min(count, math.ceil(LONGEST * unit)) + 1.0)[:, None].clamp(min=0.5)
         scaled = (lengths / median).log() / h.spread

@@ -269,7 +269,7 @@ class StudentStream:
 
     delay = 0  # Samples
 
-    def __init__(self, model: "Student") -> None:
+    def __init__(self, model: Student) -> None:
         self._model = model
         self._emissions = EmissionStream(model)
         self._memory: Memory = None

@@ -56,7 +56,9 @@ class Teacher(TemporalModel):
         self.arguments = {"kind": kind, "features": features, "phases": phases, "hidden": hidden}
         self.arguments |= {"dropout": dropout, "priors": priors} | asdict(self.hyperparameters)
         self.familiarity = Familiarity(features)
-        self.semi_markov = SemiMarkovModel(features, phases, self.hyperparameters) if priors else None
+        self.semi_markov = (
+            SemiMarkovModel(features, phases, self.hyperparameters) if priors else None
+        )
         self.network = BiLSTMCRF(kind, 2 * phases if priors else features, phases, hidden, dropout)
         self.register_buffer("components", torch.zeros(features, phases))
         self.register_buffer("network_weight", torch.tensor(0.0 if priors else 1.0))

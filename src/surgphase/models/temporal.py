@@ -16,7 +16,7 @@ class Prediction(NamedTuple):
     phases: NDArray[np.int64]  # [T]: a phase's index, or their number for no operation
     confidence: NDArray[np.float64]  # [T], from 0 to 1
 
-    def then(self, later: "Prediction") -> "Prediction":
+    def then(self, later: Prediction) -> Prediction:
         return Prediction(
             np.r_[self.phases, later.phases], np.r_[self.confidence, later.confidence]
         )

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from safetensors import safe_open
 from safetensors.torch import save
@@ -15,7 +15,6 @@ from surgphase.errors import UserError
 from surgphase.models.runtime import device
 
 State = dict[str, Tensor]
-M = TypeVar("M", bound=nn.Module)
 
 
 def write_weights(path: Path, state: Mapping[str, Tensor], arguments: object) -> None:
@@ -49,7 +48,7 @@ def write_model(path: Path, model: nn.Module) -> None:
     write_weights(path, model.state_dict(), model.arguments)
 
 
-def read_model(path: Path, constructor: Callable[..., M]) -> M:
+def read_model[M: nn.Module](path: Path, constructor: Callable[..., M]) -> M:
     state, arguments = read_weights(path)
     model = constructor(**arguments)
     with fitting(str(path)):

@@ -31,7 +31,7 @@ NINE_IN_TEN = 1.645  # Standard deviations
 
 
 def find_cases(
-    labelling: "Labelling", timeline: Timeline, fps: float, unfamiliar: bool
+    labelling: Labelling, timeline: Timeline, fps: float, unfamiliar: bool
 ) -> tuple[Case, ...]:
     """Each operation, with the mean confidence of the labels that the machine gave it."""
     # A person may have begun an operation between two samples, or marked one that covers none.

@@ -70,7 +70,7 @@ def last_decoded(failed: Sequence[Entry], found: Sequence[Entry]) -> list[Entry]
     """
     try:
         earlier, taught = DECODED.read(), {each.id for each in MINISET.read().train}
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return []
     bare, ids = {}, {entry.operation.id for entry in found}
     for entry in failed:

@@ -19,7 +19,7 @@ class Axis:
     ticks: list[float]
 
     @classmethod
-    def over(cls, values: Iterable[float], *, whole: bool = False) -> "Axis":
+    def over(cls, values: Iterable[float], *, whole: bool = False) -> Axis:
         """At most six round ticks that enclose the values and zero."""
         low, *_, high = sorted([0, 0, *values])
         least = max((high - low or 1) / 5, 1 if whole else 0)

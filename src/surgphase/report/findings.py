@@ -85,7 +85,7 @@ def _earlier_evaluation(phases: list[str]) -> Evaluated | None:
     """The last full run's, unless that had other phases or was another release's."""
     try:
         evaluated = EVALUATED.read()
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         return None
     timelines = (each for model in evaluated.predicted.values() for each in model.values())
     return evaluated if all(s.phase in phases for t in timelines for s in t.segments) else None
@@ -107,7 +107,7 @@ def read_study(runs: Path) -> dict[str, list[tuple[int, float]]]:
         for model, score, size, value in (map(each.cell, columns) for each in table.rows):
             if model in TITLES and score == "accuracy":
                 repeats[model][int(size.removeprefix("all "))].append(float(value))
-    except (FileError, ValueError):
+    except FileError, ValueError:
         return {}
     return {
         TITLES[model]: [(size, fmean(sizes[size])) for size in sorted(sizes)]

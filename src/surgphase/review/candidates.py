@@ -41,7 +41,7 @@ def current(
     """
     try:
         last = {each.entry.operation.id: each for each in LABELLED.read()}
-    except (FileNotFoundError, ValidationError):
+    except FileNotFoundError, ValidationError:
         last = {}
     labelled = []
     for video in videos:

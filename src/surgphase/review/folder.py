@@ -74,7 +74,7 @@ def purge(videos: Collection[str]) -> None:
         try:
             tasks = json.loads(TASKS.read_bytes())
             kept = [task for task in tasks if not _is_about(task["data"]["video"], videos)]
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise UserError(
                 f"{TASKS} is not as `surgphase review export` wrote it. Delete it, and purge again."
             ) from None

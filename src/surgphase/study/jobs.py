@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from torch import nn
 
@@ -168,7 +168,6 @@ class Inference:
 Job = Tuning | Embedding | Training | Inference
 # The built-in `map`, or an `Executor`'s whose workers have the workspace as their current folder.
 Map = Callable[[Callable[[Job], None], Sequence[Job]], Iterable[None]]
-Stored = TypeVar("Stored", Tuning, Training, Inference)
 
 
 def run_job(job: Job) -> None:
@@ -192,7 +191,7 @@ def work_out(inferences: Iterable[Inference], map_jobs: Map) -> None:
             print(f"{done}/{len(wave)} {job}.", flush=True)
 
 
-def _unfinished(jobs: Iterable[Stored]) -> list[Stored]:
+def _unfinished[Stored: (Tuning, Training, Inference)](jobs: Iterable[Stored]) -> list[Stored]:
     return list({job.path: job for job in jobs if not job.path.exists()}.values())
 
 

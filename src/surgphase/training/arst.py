@@ -45,7 +45,9 @@ def train_arst(
     def extractor_loss(index: int) -> Tensor:
         emissions, labels = video(index)
         stages = arst.extractor(model.inputs(emissions)).logits
-        return torch.stack([residual_loss(x, labels, emissions.logits, penalty) for x in stages]).sum()
+        return torch.stack(
+            [residual_loss(x, labels, emissions.logits, penalty) for x in stages]
+        ).sum()
 
     @torch.no_grad()
     def extractor_score() -> float:
@@ -60,7 +62,9 @@ def train_arst(
         extraction, labels = extraction.at(clips), labels[clips]
         fed = _corrupt(labels, phases, settings.corruption)
         offset = int(torch.randint(LATEST_POSITION, ())) if settings.random_positions else 0
-        return residual_loss(arst.refine(extraction, fed, offset), labels, extraction.prior, penalty)
+        return residual_loss(
+            arst.refine(extraction, fed, offset), labels, extraction.prior, penalty
+        )
 
     def score() -> float:
         return accuracy([model.label(each.features()).phases for each in validation], validation)

@@ -22,7 +22,9 @@ def fit_calibration(videos: Sequence[tuple[Prediction, Tensor]]) -> tuple[float,
     for (phases, confidence), labels in videos:
         if (said := labels.numpy() >= 0).any():
             weights = np.full(said.sum(), 1 / said.sum())
-            parts.append((confidence[said], (torch.tensor(phases) == labels).numpy()[said], weights))
+            parts.append(
+                (confidence[said], (torch.tensor(phases) == labels).numpy()[said], weights)
+            )
     confidence, right, weights = map(np.concatenate, zip(*parts, strict=True))
     logits = logit(confidence.clip(1e-4, 1 - 1e-4))[:, None]
     model = LogisticRegression(C=1e6, tol=1e-8).fit(logits, right, weights)

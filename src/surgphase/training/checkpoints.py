@@ -40,10 +40,10 @@ class Journal:
     curves: dict[str, Curve] | None = None  # Filled with each loop's, by its name
     name: str = ""
 
-    def __truediv__(self, name: str) -> "Journal":
+    def __truediv__(self, name: str) -> Journal:
         return replace(self, name=f"{self.name}/{name}".lstrip("/"))
 
-    def steps(self, total: int, parts: Sequence[Stateful], curve: Curve) -> "Steps":
+    def steps(self, total: int, parts: Sequence[Stateful], curve: Curve) -> Steps:
         """Begin the loop of this name, which fills `curve` as it goes."""
         if self.curves is not None and self.curves.setdefault(self.name, curve) is not curve:
             raise ValueError(f"two training loops are named {self.name!r}")

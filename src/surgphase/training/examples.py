@@ -1,15 +1,13 @@
 """What temporal models learn from."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from surgphase.errors import UserError
 from surgphase.models.outside import OutsideDetector
-
-T = TypeVar("T")
 
 
 class Example(NamedTuple):
@@ -26,7 +24,7 @@ class Example(NamedTuple):
         return self.labels if self.truth is None else self.truth
 
     @torch.no_grad()
-    def inside(self, detector: OutsideDetector, phases: int) -> "Example":
+    def inside(self, detector: OutsideDetector, phases: int) -> Example:
         """Without its outside views, and the time that is said to have no operation."""
         kept = ~detector.views(self.features()).cpu() & (self.labels != phases)
         if not (kept & (self.labels >= 0)).any():  # A person's word outweighs the detector's.
@@ -55,7 +53,7 @@ def accuracy(predictions: Sequence[object], examples: Sequence[Example]) -> floa
     return float(torch.stack(shares).mean())
 
 
-def folds(
+def folds[T](
     items: Sequence[T], most: int, among: Sequence[T] | None = None
 ) -> list[tuple[list[T], list[T]]]:
     """(training, held out) for each fold. Only those `among` the items are ever held out.

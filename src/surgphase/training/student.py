@@ -22,9 +22,7 @@ PENALTY = 10.0  # The ridge penalty with one video. More videos need less.
 NEAR_MEAN = 0.3
 FOLDS = 5
 # The filter's settings are those of these that do best on this many cross-validated videos.
-FILTERINGS = [
-    Filtering(weight, rate=rate) for weight in (120, 85, 170) for rate in (1, 0.7, 1.5)
-]
+FILTERINGS = [Filtering(weight, rate=rate) for weight in (120, 85, 170) for rate in (1, 0.7, 1.5)]
 TRIED_ON = 8
 
 

@@ -67,5 +67,5 @@ class Playback:
     def _expect(self, seconds: float) -> None:
         self.duration = seconds
 
-    def _to_the_end(self) -> Generator[Sample, None, None]:
+    def _to_the_end(self) -> Generator[Sample]:
         self.duration = yield from self._decoded

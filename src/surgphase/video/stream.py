@@ -236,7 +236,7 @@ def watch(
     notify: Callable[[str], None],
     give_up_after: float = GIVE_UP_SECONDS,
     ca_file: str | None = None,
-) -> Generator[Sample, None, None]:
+) -> Generator[Sample]:
     """Yield the newest sample each time one is asked for. `notify` runs in the caller's thread.
 
     A source that states its size or duration is finite: it loses no sample, and it ends. Any

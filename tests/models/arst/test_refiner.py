@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 from operations import Procedure
+from surgphase.training.probe import fit_causal_probe
 
 from surgphase.models.arst.stream import Refiner
 from surgphase.models.weights import read_model, write_model
-from surgphase.training.probe import fit_causal_probe
 
 CCI = 3
 

@@ -3,7 +3,7 @@
 import io
 import json
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
@@ -14,7 +14,6 @@ from surgphase.labels.draft import AnnotationError
 
 MAX_DEPTH = 64
 
-T = TypeVar("T")
 Time = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -47,7 +46,7 @@ def read_json(path: Path) -> Any:
         raise AnnotationError(f"it is not valid JSON ({error}). Export it again.") from None
 
 
-def checked(shape: TypeAdapter[T], value: object, place: str) -> T:
+def checked[T](shape: TypeAdapter[T], value: object, place: str) -> T:
     """`value` in the given shape, or an error that says where it departs from it."""
     try:
         return shape.validate_python(value)

@@ -22,7 +22,7 @@ class Extraction(NamedTuple):
         """The extractor's own predictions [..., T]."""
         return self.logits[-1].argmax(dim=-1)
 
-    def at(self, samples: Tensor) -> "Extraction":
+    def at(self, samples: Tensor) -> Extraction:
         """Of one sequence, the samples with these indices."""
         logits = [each[samples] for each in self.logits]
         return Extraction(self.features[samples], logits, self.prior[samples])

@@ -181,7 +181,7 @@ class Refiner(CausalModel):
         """What ARST takes as its features."""
         return emissions.inputs if self.probe is None else torch.cat(emissions[:2], 1)
 
-    def stream(self) -> "RefinerStream":
+    def stream(self) -> RefinerStream:
         return RefinerStream(self)
 
 

@@ -33,7 +33,7 @@ class LeanAttention(nn.Module):
     Its two products are taken in `dtype`. With `queries`, it answers only that many first tokens.
     """
 
-    def __init__(self, attention: "Attention", dtype: torch.dtype, queries: int | None) -> None:
+    def __init__(self, attention: Attention, dtype: torch.dtype, queries: int | None) -> None:
         super().__init__()
         self.qkv, self.proj = attention.qkv, attention.proj
         self._heads, self._scale = attention.num_heads, attention.scale

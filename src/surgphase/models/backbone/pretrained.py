@@ -102,7 +102,7 @@ def _source(settings: PretrainSettings, size: int) -> tuple[Architecture, str | 
             described = json.loads(path.read_bytes())
             name, config = described["architecture"], described.get("pretrained_cfg", described)
             arguments = (described.get("model_args") or {}) | arguments
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise UserError(
                 f"pretrain.backbone: {repository} is not in timm's format. Name its architecture "
                 f"here, and its file as pretrain.weights: {HUB}{repository}/FILE."
@@ -174,7 +174,7 @@ def _download(key: str, repository: str, files: Sequence[str]) -> Path:
                 if isinstance(error, LocalEntryNotFoundError):  # The hub did not answer.
                     raise
         cause = "there is no such file"
-    except (TypeError, AttributeError, NameError, ImportError):  # Faults in the software
+    except TypeError, AttributeError, NameError, ImportError:  # Faults in the software
         raise
     except Exception as error:  # The client lets through those of whichever HTTP library it uses.
         cause = _cause(error)

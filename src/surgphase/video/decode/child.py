@@ -131,7 +131,7 @@ def _replies(
     recording: Recording,
     settings: VideoSettings,
     patience: float,
-) -> Generator[tuple[bytes, float, bytes], None, None]:
+) -> Generator[tuple[bytes, float, bytes]]:
     """A child's replies to these jobs, between `_ASKED`, which comes at once, and `_DONE`."""
     child, reusable, kind = _take_child(), False, b""
     try:

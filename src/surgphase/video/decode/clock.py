@@ -8,18 +8,16 @@ block, a neighbour may get its timestamp, and FFmpeg's guesses for the next few 
 Only the times of decoding can be checked against a count of frames, so all others come from them.
 """
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, tee
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import av
 from av.video.stream import VideoStream
 
-Packet: TypeAlias = "av.Packet[VideoStream]"
+type Packet = av.Packet[VideoStream]
 
 SECOND = 1_000_000
 # In a broadcast container, a longer leap ahead is a new clock and not a pause.

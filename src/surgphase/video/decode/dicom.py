@@ -81,7 +81,7 @@ def is_still(path: Path) -> bool:
     try:
         with path.open("rb") as file:
             header = _header(file)
-    except (Unusable, OSError):
+    except Unusable, OSError:
         return False
     return not header.mpeg and header.frames <= 1
 

@@ -84,7 +84,7 @@ class VideoFile:
         duration = self._skimmed_duration() if end is None else (end - track.origin) / SECOND
         return VideoFacts(duration, rate, *size)
 
-    def frames(self, start: float, sampler: Sampler) -> Generator[Shown, None, None]:
+    def frames(self, start: float, sampler: Sampler) -> Generator[Shown]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
         with self.opened() as (container, stream):
             self._check_whole(stream)

@@ -73,7 +73,7 @@ class FrameFolder:
         number = min(max(bisect_right(self._times, time), 1), len(self._files)) - 1
         return Shown(self._times[number], _read(self._files[number]))
 
-    def frames(self, start: float, sampler: Sampler) -> Generator[Shown, None, None]:
+    def frames(self, start: float, sampler: Sampler) -> Generator[Shown]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
         for file, time, until in zip(self._files, self._times, self._times[1:], strict=False):
             if sampler.place(start + time) < sampler.place(start + until):

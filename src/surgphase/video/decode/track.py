@@ -127,7 +127,7 @@ class Track:
             yield from self._decode(packet)
         yield from self._decode(None)
 
-    def _decode(self, packet: "Packet | None") -> list[av.VideoFrame]:
+    def _decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         """A damaged packet gives no frame, and the one before it stays on screen."""
         try:
             return self._codec.decode(packet)
