@@ -39,7 +39,7 @@ def executor(cluster: ClusterSettings | None, threads: int = 1) -> Iterator[Exec
 class _Here(Executor):
     """In the caller's thread, where Ctrl-C stops a job at once."""
 
-    def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
+    def map[T](self, fn: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
         return map(fn, *iterables)
 
 
@@ -48,19 +48,19 @@ class _Workers(Executor):
         self._cluster, self._client = cluster, _connect(cluster)
         self._dask = self._client.get_executor(pure=False)
 
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+    def submit[T](self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         job = _Job(Path.cwd(), library_hash(), fn, args, kwargs)
         future: Future[T] = self._dask.submit(_run, job)
         return future
 
-    def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
+    def map[T](self, fn: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
         futures = [self.submit(fn, *each) for each in zip(*iterables, strict=False)]
         return (self._result(future) for future in futures)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._client.close()  # The scheduler drops the jobs of a client that has gone.
 
-    def _result(self, future: Future[T]) -> T:
+    def _result[T](self, future: Future[T]) -> T:
         from distributed import KilledWorker
 
         address, staffed = self._cluster.address, time.monotonic()

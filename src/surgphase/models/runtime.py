@@ -112,7 +112,7 @@ def batches_at_once() -> int:
     return cores // math.ceil(cores / 12) if device().type == "cpu" else min(cores, 4)
 
 
-def compiled(**options: Any) -> Callable[[F], F]:
+def compiled[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]:
     """`njit`. The code is kept beside the package, or else in the user's cache folder.
 
     A container may let neither be written, and then each process compiles it again.
