@@ -86,7 +86,7 @@ class TransitionPrior(nn.Module):
         ends = np.array([0, -starting / 2, -2 * starting])  # Many recordings are trimmed.
         chain = make_chain(ends, self.presence_transitions(starting), ends)
         emissions = self.presence_emissions(outside)
-        return forward_backward(emissions, allowed, chain, True)[1][:, IDLE].clip(0, 1)
+        return forward_backward(emissions, allowed, chain)[1][:, IDLE].clip(0, 1)
 
     def _count(self, videos: Sequence[Ints], base: TransitionPrior | None) -> None:
         h, count = self.hyperparameters, self.phases

@@ -47,145 +47,119 @@ def make_chain(start: Floats, transitions: Floats, end: Floats) -> Chain:
 
 
 @compiled(inline="always")
-def _row_max(rows: Floats, t: int) -> float:
+def _lower(rows: Floats, t: int) -> float:
+    """Subtract a row's maximum from it, unless that is -inf. Returns the maximum."""
     best = -math.inf
     for j in range(rows.shape[1]):
         best = max(best, rows[t, j])
+    for j in range(rows.shape[1] if best > -math.inf else 0):
+        rows[t, j] -= best
     return best
 
 
 @compiled()
-def _exact_inflow(
-    log_alpha: Floats, sources: Ints, scores: Floats, shares: Floats
-) -> tuple[float, int]:
-    """Log-sum-exp over the transitions into one tag, given `log_alpha` of at most 0.
+def _step_scores(emissions: Floats, start: Floats, end: Floats) -> Floats:
+    """All of a path's score but its transitions.
 
-    Also returns how many transitions matter, and writes their parts of the sum to `shares`.
+    Each step's emissions are measured from their maximum: the offset is the same for every path,
+    and would only cost digits.
     """
-    best, count = -math.inf, 0
+    scores = emissions.copy()
+    for t in range(len(scores)):
+        _lower(scores, t)
+    scores[0] += start
+    scores[-1] += end
+    return scores
+
+
+@compiled()
+def _exact_inflow(
+    log_alpha: Floats, sources: Ints, scores: Floats, terms: Floats
+) -> tuple[float, float, int]:
+    """The sum over the transitions into one tag as exp(scale) * total, from logarithms.
+
+    Returns the scale, the total, and how many transitions matter. Their parts go to `terms`.
+    """
+    best, total, count = -math.inf, 0.0, 0
     while count < len(sources) and scores[count] > best - NEGLIGIBLE:
-        shares[count] = log_alpha[sources[count]] + scores[count]
-        best = max(best, shares[count])
+        terms[count] = log_alpha[sources[count]] + scores[count]
+        best = max(best, terms[count])
         count += 1
-    if best == -math.inf:
-        return best, 0
-    total = 0.0
     for n in range(count):
-        gap = shares[n] - best
-        shares[n] = math.exp(gap) if gap > -NEGLIGIBLE else 0.0
-        total += shares[n]
-    for n in range(count):
-        shares[n] /= total
-    return best + math.log(total), count
+        terms[n] = math.exp(terms[n] - best) if terms[n] - best > -NEGLIGIBLE else 0.0
+        total += terms[n]
+    return best, total, count
 
 
 @compiled(error_model="numpy")
 def forward_backward(
-    emissions: Floats, allowed: Bools, chain: Chain, backward: bool
+    emissions: Floats, allowed: Bools, chain: Chain
 ) -> tuple[float, Floats, Floats]:
     """Sum over the paths that keep to `allowed` [T, K], given `emissions` [T, K].
 
-    Returns the log of the sum, the marginals [T, K] and the expected transition counts [K, K].
-    The last two are zero without `backward`, or if no path is possible. Each step's emissions are
-    measured from their maximum: the offset cancels in a likelihood, and would only cost digits.
+    Returns the log of the sum, less each step's best emission, the marginals [T, K] and the
+    expected transition counts [K, K]. The last two are zero if no path is possible.
     """
     start, end, sources, scores, weights, degrees = chain
     steps, tags = emissions.shape
-    log_alpha = np.empty((steps, tags))  # Each row's maximum is 0.
-    alpha = np.empty((steps, tags))
-    inflow = np.empty((steps, tags))
-    shares = np.empty(tags)
-    marginals = np.zeros((steps, tags))
-    counts = np.zeros((tags, tags))
-
-    log_total = 0.0
+    log_alpha = _step_scores(emissions, start, end)  # Each row's maximum becomes 0.
+    alpha, inflow = np.empty((steps, tags)), np.empty((steps, tags))
+    terms, log_total = np.empty(tags), 0.0
+    marginals, counts = np.zeros((steps, tags)), np.zeros((tags, tags))
     for t in range(steps):
-        offset = _row_max(emissions, t)
         for j in range(tags):
-            if not allowed[t, j] or emissions[t, j] == -math.inf:
+            if not allowed[t, j]:
                 log_alpha[t, j] = -math.inf
-                continue
-            if t == 0:
-                log_inflow = start[j]
-            else:
-                total = 0.0
+            elif t > 0:
+                scale, total = scores[j, 0], 0.0
                 for n in range(degrees[j]):
                     total += alpha[t - 1, sources[j, n]] * weights[j, n]
                 inflow[t, j] = total
-                if total > TRUSTED:
-                    log_inflow = math.log(total) + scores[j, 0]
-                else:
-                    log_inflow = _exact_inflow(log_alpha[t - 1], sources[j], scores[j], shares)[0]
-            log_alpha[t, j] = log_inflow + (emissions[t, j] - offset)
-        if t == steps - 1:
-            for j in range(tags):
-                log_alpha[t, j] += end[j]
-        best = _row_max(log_alpha, t)
-        if best == -math.inf:
-            return best, marginals, counts
-        log_total += best
+                if total <= TRUSTED:
+                    scale, total, _ = _exact_inflow(log_alpha[t - 1], sources[j], scores[j], terms)
+                log_alpha[t, j] += scale + math.log(total)
+        log_total += _lower(log_alpha, t)
+        if log_total == -math.inf:
+            return log_total, marginals, counts
         for j in range(tags):
-            log_alpha[t, j] -= best
             alpha[t, j] = math.exp(log_alpha[t, j]) if log_alpha[t, j] > FLOOR else 0.0
-    last = alpha[steps - 1].sum()
-    log_total += math.log(last)
-    if not backward:
-        return log_total, marginals, counts
 
     # Each tag hands its marginal back to its predecessors, by their shares of its inflow.
-    for j in range(tags):
-        marginals[steps - 1, j] = alpha[steps - 1, j] / last
+    marginals[-1] = alpha[-1] / alpha[-1].sum()
     for t in range(steps - 1, 0, -1):
         for j in range(tags):
             if marginals[t, j] < TRUSTED:
                 continue
-            if inflow[t, j] > TRUSTED:
-                scale = marginals[t, j] / inflow[t, j]
-                for n in range(degrees[j]):
-                    i = sources[j, n]
-                    flow = scale * alpha[t - 1, i] * weights[j, n]
-                    marginals[t - 1, i] += flow
-                    counts[i, j] += flow
-            else:
-                for n in range(_exact_inflow(log_alpha[t - 1], sources[j], scores[j], shares)[1]):
-                    i = sources[j, n]
-                    flow = marginals[t, j] * shares[n]
-                    marginals[t - 1, i] += flow
-                    counts[i, j] += flow
-    return log_total, marginals, counts
+            total, count, exact = inflow[t, j], degrees[j], inflow[t, j] <= TRUSTED
+            if exact:
+                _, total, count = _exact_inflow(log_alpha[t - 1], sources[j], scores[j], terms)
+            share = marginals[t, j] / total
+            for n in range(count):
+                i = sources[j, n]
+                flow = share * (terms[n] if exact else alpha[t - 1, i] * weights[j, n])
+                marginals[t - 1, i] += flow
+                counts[i, j] += flow
+    return log_total + math.log(alpha[-1].sum()), marginals, counts
 
 
 @compiled()
 def viterbi(
     emissions: Floats, start: Floats, transitions: Floats, end: Floats
-) -> tuple[bool, Ints]:
-    """Whether any path is possible, and the best one [T]. Ties go to the lower tag."""
+) -> tuple[float, Ints]:
+    """The best path's score, less each step's best emission, and its tags [T]. Ties go low."""
     steps, tags = emissions.shape
-    came_from = np.zeros((steps, tags), np.int32)
-    path = np.zeros(steps, np.int64)
-    score = np.empty((1, tags))
-    incoming = start.copy()
-    for t in range(steps):
-        if t > 0:
-            for j in range(tags):
-                best, source = -math.inf, 0
-                for i in range(tags):
-                    candidate = score[0, i] + transitions[i, j]
-                    if candidate > best:
-                        best, source = candidate, i
-                incoming[j] = best
-                came_from[t, j] = source
-        offset = _row_max(emissions, t)
+    scores, came_from = _step_scores(emissions, start, end), np.zeros((steps, tags), np.int32)
+    total = _lower(scores, 0)
+    for t in range(1, steps):
         for j in range(tags):
-            score[0, j] = incoming[j] + (emissions[t, j] - offset)
-            if t == steps - 1:
-                score[0, j] += end[j]
-        best = _row_max(score, 0)
-        if offset == -math.inf or best == -math.inf:
-            return False, path
-        for j in range(tags):
-            score[0, j] -= best
-    path[steps - 1] = score[0].argmax()
+            best, source = -math.inf, 0
+            for i in range(tags):
+                if scores[t - 1, i] + transitions[i, j] > best:
+                    best, source = scores[t - 1, i] + transitions[i, j], i
+            scores[t, j] += best
+            came_from[t, j] = source
+        total += _lower(scores, t)
+    path = np.full(steps, scores[-1].argmax())
     for t in range(steps - 1, 0, -1):
         path[t - 1] = came_from[t, path[t]]
-    return True, path
+    return total, path
