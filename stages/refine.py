@@ -4,6 +4,10 @@ from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.files import write_text
 from surgphase.errors import plain_errors
+lazy from surgphase.models.weights import write_model
+lazy from surgphase.pipeline.datasets import student_examples
+lazy from surgphase.pipeline.journal import resumable
+lazy from surgphase.training.arst import too_short, train_arst
 
 
 @plain_errors()
@@ -12,12 +16,6 @@ def main() -> None:
     if not params.arst.enabled:
         write_text(workspace.ARST.with_name("disabled"), "Set arst.enabled to train ARST.\n")
         return
-
-    # These import torch, which takes seconds.
-    from surgphase.models.weights import write_model
-    from surgphase.pipeline.datasets import student_examples
-    from surgphase.pipeline.journal import resumable
-    from surgphase.training.arst import too_short, train_arst
 
     examples, validation = student_examples(params)
     with resumable("refine", params) as journal:

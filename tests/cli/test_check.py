@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from surgphase.admin.scaffold import upgrade_workspace
 from surgphase.admin.synthetic import write_archive
+from surgphase.archive import preflight
 from surgphase.cli.main import app
 from surgphase.core import workspace
 
@@ -137,9 +138,7 @@ def test_another_releases_pipeline_is_a_problem_until_it_is_upgraded():
 
 
 def test_a_device_that_cannot_be_had_is_a_problem(monkeypatch):
-    from surgphase.models import runtime
-
-    monkeypatch.setattr(runtime, "device", runtime.device.__wrapped__)
+    monkeypatch.setattr(preflight, "device", preflight.device.__wrapped__)
     monkeypatch.setenv("SURGPHASE_DEVICE", "gpu")
     status, text = check()
     assert status == 1 and "auto, cpu or cuda" in text
@@ -147,9 +146,7 @@ def test_a_device_that_cannot_be_had_is_a_problem(monkeypatch):
 
 def test_a_backbone_is_tried_again_only_when_it_changes(monkeypatch):
     tried = []
-    monkeypatch.setattr(
-        "surgphase.models.backbone.pretrained.check_backbone", lambda *given: tried.append(given)
-    )
+    monkeypatch.setattr(preflight, "check_backbone", lambda *given: tried.append(given))
     Path("params.yaml").write_text("phases: [Open, Work, Close]\npretrain: {weights: own.pth}")
     for count, content in enumerate(["first", "second"], 1):
         Path("own.pth").write_text(content)

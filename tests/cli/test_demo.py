@@ -18,7 +18,7 @@ def pipeline(monkeypatch):
     }
     monkeypatch.setattr(scaffold, "_pipeline_files", files.copy)
     monkeypatch.setattr(
-        synthetic, "write_archive", partial(synthetic.write_archive, seconds=7, height=48)
+        "surgphase.cli.admin.write_archive", partial(synthetic.write_archive, seconds=7, height=48)
     )
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
     return files

@@ -1,3 +1,4 @@
+import math
 import shutil
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from workspaces import run
 
 from surgphase.cli.main import app
 from surgphase.errors import UserError
+from surgphase.inference.bundle import Bundle, write_bundle
 from surgphase.models.outside import OutsideDetector
 
 # Runs the command, then prints which of the heavy libraries it imported.
@@ -70,6 +72,16 @@ def test_it_gives_the_pipelines_predictions(predict, finished, operation_video, 
     expected = finished / "outputs/predictions" / (using or "teacher") / "synthetic03.csv"
     assert result.exit_code == 0 and "ahead" not in result.stderr
     assert Path("out/synthetic03.csv").read_bytes() == expected.read_bytes()
+
+
+def test_features_that_are_not_finite_get_a_message_and_no_file(predict, model_folder):
+    bundle = Bundle(model_folder)
+    cnn, teacher = bundle.cnn("teacher"), model_folder / bundle.files("teacher").temporal
+    next(iter(cnn.weights.values())).fill_(math.nan)
+    cnn.write(path := Path("cnn"))
+    write_bundle(Path("model"), bundle.phases, bundle.video, {"teacher": (path, teacher)})
+    assert "not finite" in str(predict(seconds_long("a.mp4", 2), model="model").exception)
+    assert not list(Path().glob("out/*"))
 
 
 def test_a_delay_is_stated(predict):

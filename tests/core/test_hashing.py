@@ -17,10 +17,19 @@ LIBRARY = {
         "def helper(shadowed=5): return rounded(paths.USED + shadowed), TABLE\n"
         "def unrelated(): return 6\n"
     ),
-    "kit/inner_files/page.css": "7",
+    "kit/inner_files/page.css": "seven",
     "kit/stars.py": "def star():\n    from ..late import Late\n    return Late\nDULL = 8\n",
     "late.py": "class Base:\n    size = 9\nclass Late(Base):\n    pass\n",
     "dotted.py": "@versioned\ndef stable(): return 10\ndef plain(): return stable() + 11\n",
+    "kinds.py": (
+        "class Meant: size = 16\nclass Bound: size = 17\nclass Hinted: size = 18\n"
+        "class Field: size = 19\nclass Checked: size = 20\nT = 21\n"
+        "type Alias = list[Meant]\ntype Unused = Literal[0, 22]\n"
+        "class Box[T: Bound]:\n    Field: Field\n    item: T\n"
+        "    def hinted(self, a: Hinted) -> Hinted: ...\n"
+        "    @validate_call\n    def checked(self, a: Checked): ...\n"
+    ),
+    "slow.py": "def wanted(): return 23\ndef unwanted(): return 24\n",
     "config/__init__.py": "",
     "config/params.py": (
         "class Mine: size = 12\nclass Theirs: size = 13\n"
@@ -30,7 +39,9 @@ LIBRARY = {
     "../stages/stage.py": (
         "import surgphase.dotted\nfrom beside import NEAR\n"
         "from surgphase.config.params import Params\nfrom surgphase.kit import renamed, star\n"
-        "params = Params()\n"
+        "from surgphase.kinds import Alias, Box\n"
+        "lazy from surgphase.slow import unwanted, wanted\n"
+        "params = Params()\nprint(Alias, Box, wanted())\n"
         "print(renamed(), star(), surgphase.dotted.plain(), params.mine, NEAR, 15)\n"
     ),
 }
@@ -39,11 +50,12 @@ LIBRARY = {
 @pytest.mark.parametrize(
     ("old", "new", "reruns"),
     [
-        *((f" {n}", " 0", True) for n in (3, 9, 11, 12, 14, 15)),
-        *((f" {n}", " 0", False) for n in (2, 4, 6, 8, 10, 13)),
+        *((f" {n}", " 0", True) for n in (3, 9, 11, 12, 14, 15, 16, 17, 19, 20, 23)),
+        *((f" {n}", " 0", False) for n in (4, 6, 8, 10, 13, 18, 21, 22, 24)),
+        ("OTHER = 2", "OTHER = 0", False),
         ("USED = 1", "USED = 0", True),
         ("=5", "=0", True),
-        ("7", "0", True),
+        ("seven", "0", True),
         ("floor", "ceil", True),
         ("helper as", "unrelated as", True),
         ("    pass\n", '    """A docstring."""\n', False),
@@ -76,6 +88,7 @@ def library(tmp_path):
         ("config/sections.py", "LabelSettings", set(), {"frames", "pretrain", "embed", "teacher"}),
         ("video/preprocessing.py", "Framer", {"frames"}, {"pretrain", "embed", "teacher"}),
         ("models/teacher.py", "Teacher", {"teacher"}, {"sample", "pretrain", "embed"}),
+        ("models/outside.py", "OutsideDetector", {"teacher"}, {"sample", "frames", "embed"}),
         ("training/optimiser.py", "Optimiser", {"pretrain", "teacher"}, {"frames", "embed"}),
     ],
 )

@@ -77,3 +77,37 @@ def test_limits_and_damage(tmp_path):
     for name, cause in (causes | {"binary.csv": "not text", "absent.csv": "not a file"}).items():
         with pytest.raises(FileError, match=f"{name}: .*{cause}"):
             read_rows(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("part", "old", "new"),
+    [
+        ("xl/worksheets/sheet1.xml", b"</row>", b""),
+        ("xl/worksheets/sheet1.xml", b'r="A1"', b'r="?"'),
+        ("xl/workbook.xml", b'sheetId="1"', b'sheetId="one"'),
+        ("xl/workbook.xml", b'r:id="rId1"', b'r:id="rId9"'),
+        ("[Content_Types].xml", b"sheet.main", b"other"),
+    ],
+)
+def test_a_workbook_with_a_damaged_part_is_blamed(tmp_path, part, old, new):
+    book = openpyxl.Workbook()
+    book.active.append(["start"])
+    book.save(whole := io.BytesIO())
+    with zipfile.ZipFile(whole) as source, zipfile.ZipFile(tmp_path / "a.xlsx", "w") as copy:
+        for name in source.namelist():
+            data = source.read(name)
+            copy.writestr(name, data.replace(old, new) if name == part else data)
+    with pytest.raises(FileError, match="it is damaged"):
+        read_rows(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("loader", "error"),
+    [(lambda file: None, TypeError), (lambda file, **_: file.gone, AttributeError)],
+    ids=["another signature", "a fault inside"],
+)
+def test_a_sound_workbook_is_not_blamed_for_the_library(tmp_path, monkeypatch, loader, error):
+    openpyxl.Workbook().save(tmp_path / "a.xlsx")
+    monkeypatch.setattr(openpyxl, "load_workbook", loader)
+    with pytest.raises(error):
+        read_rows(tmp_path / "a.xlsx")

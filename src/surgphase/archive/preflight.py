@@ -31,6 +31,8 @@ from surgphase.core.timeline import Segment, Timeline, clock
 from surgphase.errors import Problem, UserError
 from surgphase.inference.bundle import base_bundle
 from surgphase.video.recording import VideoError
+lazy from surgphase.models.backbone.pretrained import check_backbone
+lazy from surgphase.models.runtime import device
 
 PICTURE_BYTES = 15_000  # At size 224. A JPEG grows more slowly than its area.
 PICTURE_GROWTH = 1.5
@@ -137,8 +139,6 @@ def _unusable_settings(params: Params) -> Iterator[Problem]:
         text = "it is another release's pipeline. Run `surgphase init --upgrade .` to refresh it."
         yield Problem("dvc.yaml", text)
     if os.environ.get(DEVICE_VARIABLE) not in (None, "", "auto", "cpu"):
-        from surgphase.models.runtime import device
-
         try:
             device()
         except UserError as error:
@@ -157,7 +157,6 @@ def _unusable_settings(params: Params) -> Iterator[Problem]:
     )
 
     def try_backbone() -> str:
-        from surgphase.models.backbone.pretrained import check_backbone
 
         check_backbone(params.pretrain, params.video.size)
         return "usable"
@@ -224,7 +223,7 @@ def _cost(videos: Sequence[Video], miniset: Sequence[Video], params: Params) -> 
     yield f"Samples at video.fps {fps:g}{' (auto)' * params.auto_fps}."
     suitable = suitable_rate(map(_operation, videos)) or fps
     if params.auto_fps and not params.start_from and suitable != fps:
-        yield f"By now {suitable:g} would suit the annotations. Setting it embeds every video again."
+        yield f"By now {suitable:g} would suit the annotations. Setting it embeds all videos again."
     if workspace.CNN.exists():
         with suppress(FileNotFoundError, ValidationError, VideoError):
             annotated = [replace(_operation(v), id=content_id(v.recording.parts)) for v in miniset]

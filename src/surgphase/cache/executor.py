@@ -40,7 +40,7 @@ class _Here(Executor):
     """In the caller's thread, where Ctrl-C stops a job at once."""
 
     def map[T](self, fn: Callable[..., T], *iterables: Iterable[Any], **_: Any) -> Iterator[T]:
-        return map(fn, *iterables)
+        return map(fn, *iterables, strict=False)
 
 
 class _Workers(Executor):

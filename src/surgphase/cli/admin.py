@@ -11,6 +11,19 @@ import typer
 from surgphase.cli.printing import say
 from surgphase.core import workspace
 from surgphase.errors import UserError
+lazy from surgphase.admin import purge as purging
+lazy from surgphase.admin import recovery
+lazy from surgphase.admin.scaffold import (
+    create_from_bundle,
+    create_workspace,
+    preset_settings,
+    upgrade_workspace,
+)
+lazy from surgphase.admin.synthetic import write_archive
+lazy from surgphase.archive import inventory, preflight
+lazy from surgphase.archive.inventory import inspect_data
+lazy from surgphase.config.params import read_params
+lazy from surgphase.inference.bundle import Bundle
 
 LIGHT_SETTINGS = {"video": {"fps": 1.0, "size": 96}, "pretrain": {"backbone": "resnet18.a1_in1k"}}
 # Synthetic operations must never join a real archive, so the demo uses only a folder that it made.
@@ -40,13 +53,6 @@ def init(
     ] = False,
 ) -> None:
     """Make a workspace, with git and DVC set up."""
-    from surgphase.admin.scaffold import (
-        create_from_bundle,
-        create_workspace,
-        preset_settings,
-        upgrade_workspace,
-    )
-    from surgphase.inference.bundle import Bundle
 
     if upgrade and preset:
         raise UserError("--upgrade keeps your settings. Use --preset in a new folder instead.")
@@ -85,9 +91,6 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print what was found as JSON.")] = False,
 ) -> None:
     """Say what the pipeline will make of data/, before it starts. Exits with 1 on a problem."""
-    from surgphase.archive import preflight
-    from surgphase.archive.inventory import inspect_data
-    from surgphase.config.params import read_params
 
     params = read_params()
     found = inspect_data(params)
@@ -104,8 +107,6 @@ def confirm(
     videos: Annotated[list[str], typer.Argument(metavar="VIDEO...", help="Their names.")],
 ) -> None:
     """Accept recordings that have replaced others, with the annotations of those."""
-    from surgphase.archive import inventory
-    from surgphase.config.params import read_params
 
     inventory.confirm(read_params(), videos)
     print("Confirmed. Go on with `dvc repro`.")
@@ -115,8 +116,6 @@ def purge(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:
     """Remove the pictures, features and labels of videos that were deleted from data/videos/."""
-    from surgphase.admin import purge as purging
-    from surgphase.config.params import read_params
 
     videos = purging.purge(read_params(), dry_run=dry_run)
     for name in videos:
@@ -136,8 +135,6 @@ def purge(
 
 def recover() -> None:
     """Mend DVC's lock files, if `dvc repro` refuses to start after a crash or a full disk."""
-    from surgphase.admin import recovery
-    from surgphase.config.params import read_params
 
     read_params()
     if broken := recovery.recover():
@@ -149,9 +146,6 @@ def demo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the demo.")],
 ) -> None:
     """Run the whole pipeline on synthetic operations, in a workspace of their own."""
-    from surgphase.admin.scaffold import create_workspace, upgrade_workspace
-    from surgphase.admin.synthetic import write_archive
-    from surgphase.config.params import read_params
 
     if not (folder / MARKER).exists() and any(folder.glob("*")):
         raise UserError(f"{folder} holds other files. Name a new or empty folder for the demo.")

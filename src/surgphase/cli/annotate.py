@@ -9,6 +9,10 @@ import typer
 
 from surgphase.core import workspace
 from surgphase.core.files import scratch
+lazy from surgphase.config.params import read_params
+lazy from surgphase.editor.catalogue import Catalogue
+lazy from surgphase.editor.server import LOOPBACK, create_app, listen, serve
+lazy from surgphase.review.candidates import named
 
 
 def annotate(
@@ -21,14 +25,9 @@ def annotate(
     ] = False,
 ) -> None:
     """Annotate videos, and correct the model's labels, in a browser."""
-    from surgphase.config.params import read_params
 
     read_params()
     print("Looking through the workspace...", flush=True)
-
-    from surgphase.editor.catalogue import Catalogue
-    from surgphase.editor.server import LOOPBACK, create_app, listen, serve
-    from surgphase.review.candidates import named
 
     catalogue, token = Catalogue(), secrets.token_urlsafe(24)
     snapshot = catalogue.snapshot()

@@ -6,6 +6,10 @@ from typing import Annotated
 import typer
 
 from surgphase.cli.printing import say, wrapped
+lazy from surgphase.clips import cutting
+lazy from surgphase.clips.pseudonyms import PSEUDONYMS
+lazy from surgphase.config.params import read_params
+lazy from surgphase.core.timeline import clock
 
 WARNING = (
     "The clips have no sound or metadata, and the outside views that were found are blurred. Text "
@@ -25,10 +29,6 @@ def cut(
 
     Outside views are blurred. Text that is burnt into the picture stays.
     """
-    from surgphase.clips import cutting
-    from surgphase.clips.pseudonyms import PSEUDONYMS
-    from surgphase.config.params import read_params
-    from surgphase.core.timeline import clock
 
     count, failed = 0, False
     for each in cutting.cut(read_params(), videos or [], out, phase):

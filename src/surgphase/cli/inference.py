@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from surgphase.errors import UserError
-
-if TYPE_CHECKING:
-    from surgphase.inference.bundle import Bundle, Using
-    from surgphase.inference.predictor import Predictor
+lazy from surgphase.inference.bundle import Bundle, Using
+lazy from surgphase.inference.destinations import check_destination, destinations, write_prediction
+lazy from surgphase.inference.predictor import Predictor
+lazy from surgphase.video.playback import Playback, check_video, with_frame_rate
+lazy from surgphase.video.recording import VideoError
+lazy from surgphase.video.stream import GIVE_UP_SECONDS, is_live_source
 
 Model = Annotated[
     Path, typer.Option(metavar="DIR", help="A workspace's outputs/model folder, or a copy of it.")
@@ -27,7 +29,6 @@ FrameRate = Annotated[
 
 def start_predictor(bundle: Bundle, using: Using) -> Predictor:
     """This loads torch, which takes seconds, so check the command's arguments first."""
-    from surgphase.inference.predictor import Predictor
 
     predictor = Predictor(bundle)
     if delay := predictor.delay(using):
@@ -59,10 +60,6 @@ def predict(
     frame_rate: FrameRate = None,
 ) -> None:
     """Write the phases of each video to <stem>.csv. A bad video does not stop the others."""
-    from surgphase.inference.bundle import Bundle
-    from surgphase.inference.destinations import check_destination, destinations, write_prediction
-    from surgphase.video.playback import Playback, check_video, with_frame_rate
-    from surgphase.video.recording import VideoError
 
     bundle = Bundle(model)
     bundle.files(using)
@@ -122,9 +119,6 @@ def live(
     frame_rate: FrameRate = None,
 ) -> None:
     """Print each sample's time, phase and confidence as a JSON line, as soon as it is known."""
-    from surgphase.inference.bundle import Bundle
-    from surgphase.video.playback import check_video, with_frame_rate
-    from surgphase.video.stream import GIVE_UP_SECONDS, is_live_source
 
     if give_up_after is not None and not give_up_after >= 0:
         raise UserError("--give-up-after must be 0 or more seconds.")

@@ -10,6 +10,13 @@ import typer
 from surgphase.cli.printing import say, wrapped
 from surgphase.core import workspace
 from surgphase.errors import UserError
+lazy from surgphase.config.params import read_params
+lazy from surgphase.core.timeline import Stretch, clock
+lazy from surgphase.pipeline.manifests import LABELLED
+lazy from surgphase.review import folder
+lazy from surgphase.review.candidates import current, sound_inventory, suggestions
+lazy from surgphase.review.exporting import export
+lazy from surgphase.review.importing import import_reviews
 
 review = typer.Typer(
     help="Find the labels most worth checking, check them, and learn from the result.",
@@ -26,10 +33,6 @@ INDENT = "   "
 @review.command("next")
 def next_videos(count: Count = 5, as_json: Json = False) -> None:
     """Rank the videos most worth annotating, with their most doubtful stretches."""
-    from surgphase.config.params import read_params
-    from surgphase.core.timeline import Stretch
-    from surgphase.pipeline.manifests import LABELLED
-    from surgphase.review.candidates import current, sound_inventory, suggestions
 
     params = read_params()
     labelled = current(*sound_inventory(params), params, gaps=True)
@@ -71,10 +74,6 @@ def export_videos(
     as_json: Json = False,
 ) -> None:
     """Write a Label Studio project, ELAN files and WebVTT to review/."""
-    from surgphase.config.params import read_params
-    from surgphase.core.timeline import clock
-    from surgphase.review import folder
-    from surgphase.review.exporting import export
 
     result = export(read_params(), videos or [], count, blur=blur)
     if as_json:
@@ -123,10 +122,6 @@ def import_files(
     as_json: Json = False,
 ) -> None:
     """Store in data/labels/ what the reviewer changed or confirmed."""
-    from surgphase.config.params import read_params
-    from surgphase.core.timeline import clock
-    from surgphase.review import folder
-    from surgphase.review.importing import import_reviews
 
     params = read_params()
     if not (paths := files or folder.edited_files()):

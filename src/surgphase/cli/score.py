@@ -3,16 +3,18 @@
 import json
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from surgphase.core import workspace
 from surgphase.errors import UserError
-
-if TYPE_CHECKING:
-    from surgphase.config.sections import LabelSettings
-    from surgphase.evaluation.metrics import Scores
+lazy from surgphase.config.params import make_params, read_params
+lazy from surgphase.config.sections import LabelSettings
+lazy from surgphase.core.timeline import NO_OPERATION, clock
+lazy from surgphase.evaluation import metrics
+lazy from surgphase.evaluation.metrics import PHASE_SCORES, Scores
+lazy from surgphase.labels.compare import compare
 
 TITLES = {"f1": "F1", "jaccard": "Jaccard", "f1_10": "F1@10", "f1_25": "F1@25", "f1_50": "F1@50"}
 UNSCORED = 0.02  # More than this share of the time is worth a note.
@@ -30,9 +32,6 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Compare two folders of annotations, in any format that the pipeline reads."""
-    from surgphase.core.timeline import NO_OPERATION, clock
-    from surgphase.evaluation import metrics
-    from surgphase.labels.compare import compare
 
     for option, rate in (
         ("--frame-rate", frame_rate),
@@ -62,7 +61,6 @@ def score(
 
 def _settings() -> tuple[list[str], LabelSettings]:
     """A workspace's, or none. Many other projects have a `params.yaml` too."""
-    from surgphase.config.params import make_params, read_params
 
     if workspace.PARAMS.exists():
         try:
@@ -79,7 +77,6 @@ def _settings() -> tuple[list[str], LabelSettings]:
 
 
 def _show(scores: Scores) -> None:
-    from surgphase.evaluation.metrics import PHASE_SCORES
 
     count = len(scores.by_video)
     spread = ["accuracy", *PHASE_SCORES] if count > 1 else []

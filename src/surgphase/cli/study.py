@@ -6,6 +6,9 @@ from typing import Annotated
 import typer
 
 from surgphase.errors import UserError
+lazy from surgphase.cache.executor import executor
+lazy from surgphase.config.params import read_params
+lazy from surgphase.study.run import run_study
 
 PAPER_BANDS = "0,2,5,10,20,40,60"
 
@@ -31,16 +34,12 @@ def study(
     ] = None,
 ) -> None:
     """Rerun the papers' experiments on this workspace's videos, and write outputs/study/."""
-    from surgphase.config.params import read_params
 
     counts = None if sizes is None else _numbers("--sizes", sizes, least=1)
     if arst and bands is None:
         bands = PAPER_BANDS
     widths = [] if bands is None else _numbers("--bands", bands, least=0)
     params = read_params()
-
-    from surgphase.cache.executor import executor
-    from surgphase.study.run import run_study
 
     with executor(params.cluster) as pool:
         run_study(params, counts, repeats, widths, pool.map)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
+lazy import torch
 
 from surgphase.archive.inventory import take_inventory
 from surgphase.archive.operations import Video
@@ -23,6 +24,8 @@ from surgphase.errors import UserError
 from surgphase.pipeline.manifests import LABELLED, Case, Labelled
 from surgphase.review.candidates import named
 from surgphase.video.recording import VideoError
+lazy from surgphase.models.backbone.cnn import CNN, Embedder
+lazy from surgphase.pipeline.last_teacher import read_teacher
 
 CONTEXT = 1  # Seconds around a phase. Even a person's boundary is not right to the frame.
 RERUN = "Run `dvc repro cases` first."
@@ -89,10 +92,6 @@ def stretches(video: Labelled, case: Case, phase: str | None) -> list[Stretch]:
 
 def read_detector(params: Params) -> Detector:
     """The teacher's, on the features of its CNN."""
-    import torch
-
-    from surgphase.models.backbone.cnn import CNN, Embedder
-    from surgphase.pipeline.last_teacher import read_teacher
 
     if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
         raise UserError(f"there is no teacher to find the outside views. {RERUN}")

@@ -133,7 +133,15 @@ _parse = cache(_Module)
 
 
 class _Substance(ast.NodeTransformer):
-    """Drops docstrings, and the `pass` that stands where there is none."""
+    """Drops what never runs: docstrings, `pass`, and annotations that no decorator can read."""
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        if not node.decorator_list:
+            node.returns = None
+            for each in ast.walk(node.args):
+                if isinstance(each, ast.arg):
+                    each.annotation = None
+        return self.generic_visit(node)
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         super().generic_visit(node)
@@ -157,6 +165,8 @@ def _defines(node: ast.stmt) -> list[str]:
             calls = (d.func if isinstance(d, ast.Call) else d for d in node.decorator_list)
             hosts = (ast.unparse(each.value) for each in calls if isinstance(each, ast.Attribute))
             return [node.name, *hosts]
+        case ast.TypeAlias():
+            return [node.name.id]
         case ast.Assign() | ast.AnnAssign():
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             parts = [part for target in targets for part in ast.walk(target)]
@@ -190,8 +200,9 @@ def _is_chain(node: ast.AST) -> bool:
 
 
 def _outer_names(scope: symtable.SymbolTable) -> Iterator[str]:
+    """A class's own names count, since its body reads the module's until it has bound them."""
     for symbol in scope.get_symbols():
-        if scope.get_type() != "function" or symbol.is_global() or symbol.is_imported():
+        if scope.get_type() == "class" or symbol.is_global() or symbol.is_imported():
             yield symbol.get_name()
     for child in scope.get_children():
         yield from _outer_names(child)

@@ -5,6 +5,7 @@ import gc
 import os
 
 import psutil
+lazy from joblib import cpu_count
 
 DEVICE_VARIABLE = "SURGPHASE_DEVICE"  # auto, cpu or cuda
 
@@ -24,7 +25,6 @@ def prepare_process() -> None:
 
 def usable_cores() -> int:
     """Those that it is allowed on, or fewer if its container has a quota of processor time."""
-    from joblib import cpu_count  # It takes a while to import, and most commands do without.
 
     return int(cpu_count())
 

@@ -5,16 +5,20 @@ import io
 import re
 import unicodedata
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any, NamedTuple
-from zipfile import ZipFile
+from zipfile import BadZipFile, ZipFile
 
 from charset_normalizer import from_bytes
+lazy import openpyxl
+lazy from openpyxl.utils import range_boundaries
 
 from surgphase.errors import UserError
 
@@ -26,6 +30,11 @@ TITLE_ROWS = 50  # How far down a header may stand.
 # A spreadsheet runs text that starts with one of = + - @, and some also split cells at semicolons.
 _FORMULA = re.compile(r"(^|;)(?=['\s]*[=+@-])")
 _ESCAPED = re.compile(r"(^|;)'(?=['\s]*[=+@-])")
+
+# What zipfile and the XML parser raise for a damaged workbook, and openpyxl for a missing part or a
+# value that does not fit. A password or an unknown compression is a RuntimeError.
+_UNPACKING = (BadZipFile, zlib.error, EOFError, RuntimeError, SyntaxError)
+_CONTENT = (LookupError, OSError, TypeError, ValueError)
 
 
 class FileError(UserError):
@@ -138,7 +147,6 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _read_workbook(path: Path) -> dict[str, list[Row]]:
-    import openpyxl
 
     packed = io.BytesIO(read_bytes(path))
     sheets = {}
@@ -152,12 +160,14 @@ def _read_workbook(path: Path) -> dict[str, list[Row]]:
             for sheet, typed in zip(results, formulas, strict=True):
                 sheet.reset_dimensions()  # Some programs state too small a sheet.
                 typed.reset_dimensions()
-                rows = [list(map(_shown, *pair)) for pair in zip(sheet, typed, strict=True)]
+                rows = [
+                    list(map(_shown, *pair, strict=True)) for pair in zip(sheet, typed, strict=True)
+                ]
                 _fill_merged(rows, sheet)
                 sheets[sheet.title] = list(_tidy(enumerate(rows, 1)))
-    except FileError:
-        raise
-    except Exception:  # openpyxl passes on whatever its zip and XML parsers raise.
+    except (*_UNPACKING, *_CONTENT) as error:
+        if extract_tb(error.__traceback__)[-1].filename == __file__:  # No parser raised it.
+            raise
         raise FileError(
             path,
             "it is damaged, has a password or is not a workbook. Save it again as xlsx or CSV.",
@@ -167,10 +177,9 @@ def _read_workbook(path: Path) -> dict[str, list[Row]]:
 
 def _fill_merged(rows: list[list[str]], sheet: Any) -> None:
     """A cell that is merged over several rows is stored in the first alone."""
-    from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:  # openpyxl lists them only if it loads every cell.
-        merged = re.findall(rb"<(?:\w+:)?mergeCell [^>]*?ref=.(\w+:\w+)", source.read())
+        merged = re.findall(rb"<(?:\w+:)?mergeCell [^>]*?ref=.([A-Z]+\d+:[A-Z]+\d+)", source.read())
     for cells in merged:
         column, first, _, last = range_boundaries(cells.decode())
         for above, row in pairwise(rows[first - 1 : last]):

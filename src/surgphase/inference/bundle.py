@@ -10,7 +10,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import safe_open
@@ -20,12 +20,11 @@ from surgphase.config.sections import VideoSettings
 from surgphase.core import workspace
 from surgphase.core.files import atomic, write_text
 from surgphase.errors import UserError
-
-if TYPE_CHECKING:
-    from surgphase.models.arst.stream import Refiner
-    from surgphase.models.backbone.cnn import CNN
-    from surgphase.models.student import Student
-    from surgphase.models.teacher import Teacher
+lazy from surgphase.inference.migration import read_temporal
+lazy from surgphase.models.arst.stream import Refiner
+lazy from surgphase.models.backbone.cnn import CNN
+lazy from surgphase.models.student import Student
+lazy from surgphase.models.teacher import Teacher
 
 FORMAT = 3
 INDEX = workspace.BUNDLE_INDEX
@@ -161,7 +160,6 @@ class Bundle:
                 shutil.copyfile(self._path(name), temporary)
 
     def cnn(self, using: Using) -> CNN:
-        from surgphase.models.backbone.cnn import CNN
 
         cnn = CNN.read(self._path(self.files(using).cnn))
         if cnn.architecture.size != self.video.size:
@@ -169,7 +167,6 @@ class Bundle:
         return cnn
 
     def temporal(self, using: Using) -> Teacher | Student | Refiner:
-        from surgphase.inference.migration import read_temporal
 
         model = read_temporal(self._path(self.files(using).temporal))
         if model.phases != len(self.phases):

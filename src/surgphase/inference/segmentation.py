@@ -2,17 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import torch
+lazy from torch import Tensor
 
 from surgphase.core.timeline import Segment, Source, Timeline
-
-if TYPE_CHECKING:  # The report and `check` start without torch.
-    from torch import Tensor
-
-    from surgphase.models.temporal import TemporalModel
+lazy from surgphase.models.temporal import TemporalModel
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,6 @@ class Segmenter:
         unfamiliar: bool = False,
     ) -> Timeline:
         """From features [T, D]."""
-        import torch
 
         known = torch.from_numpy(self.known(len(features)))
         return self.timeline(model.label(features, known), source, unfamiliar)

@@ -10,16 +10,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from surgphase.core.timeline import Timeline, pieces
 from surgphase.pipeline.manifests import Case, Estimate, Flag, Labelled
 from surgphase.pipeline.timelines import manual_part
-
-if TYPE_CHECKING:  # The editor starts without torch.
-    from surgphase.models.teacher import Labelling
+lazy from surgphase.models.teacher import Labelling
 
 DOUBTFUL = 60.0  # In percent
 NEGLIGIBLE = 0.05  # An operation with a smaller share of machine labels counts as annotated.

@@ -15,12 +15,12 @@ from surgphase.inference.bundle import base_bundle
 from surgphase.models.backbone.cnn import CNN
 from surgphase.pipeline.timelines import sample_labels
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
+lazy from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
+lazy from surgphase.training.cnn import LabelledPictures, fine_tune
 
 
 def starting_cnn(videos: Sequence[Operation], params: Params) -> CNN:
     """Another's model's, or the backbone. It keeps 8 bits only if these videos bear them."""
-    # Here, since it brings timm, which a stage that trains no CNN can do without.
-    from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
 
     if base := _base_cnn(params):
         int8 = base.architecture.int8 and params.pretrain.int8
@@ -35,7 +35,6 @@ def starting_cnn(videos: Sequence[Operation], params: Params) -> CNN:
 
 def tuned_cnn(videos: Sequence[Operation], params: Params, journal: Journal = NO_JOURNAL) -> CNN:
     """Fine-tuned on the timelines of the training videos, and validated on the others'."""
-    from surgphase.training.cnn import LabelledPictures, fine_tune
 
     train, val = ([each for each in videos if each.split == split] for split in ("train", "val"))
     cnn = starting_cnn(train, params)

@@ -18,6 +18,10 @@ from surgphase.review.copies import with_margin, write_copy
 from surgphase.review.handout import RATE, Handout, Stamp, on_frame, on_frames
 from surgphase.review.ranking import Suggestion
 from surgphase.video.recording import VideoError
+lazy from surgphase.cache.features import embed, read_features
+lazy from surgphase.cache.pictures import decode_all
+lazy from surgphase.models.backbone.cnn import CNN
+lazy from surgphase.pipeline.last_teacher import read_teacher
 
 MAX_DOUBTS = 10  # Each takes a row of Label Studio's timeline.
 
@@ -92,10 +96,6 @@ def outside_views(video: Labelled, params: Params) -> list[Stretch] | None:
     """
     if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
         return None
-    from surgphase.cache.features import embed, read_features
-    from surgphase.cache.pictures import decode_all
-    from surgphase.models.backbone.cnn import CNN
-    from surgphase.pipeline.last_teacher import read_teacher
 
     detector, cnn, fps = read_teacher().outside, CNN.read(workspace.CNN), max(params.video.fps, 1.0)
     settings = params.video.model_copy(update={"fps": fps})

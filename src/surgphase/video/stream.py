@@ -15,6 +15,7 @@ from pathlib import Path
 
 import av
 from av.container import InputContainer
+lazy import httpx
 
 from surgphase.config.sections import VideoSettings
 from surgphase.errors import UserError
@@ -114,7 +115,6 @@ def open_source(source: str, timeout: float, ca_file: str | None = None) -> Inpu
 
 def _playlist(trusted: ssl.SSLContext, timeout: float, url: str) -> str | None:
     """If `url` leads to an HLS playlist, its final address, from which the names in it count."""
-    import httpx
 
     with (
         suppress(httpx.HTTPError, httpx.InvalidURL),  # FFmpeg then says what is wrong.
@@ -127,7 +127,6 @@ def _playlist(trusted: ssl.SSLContext, timeout: float, url: str) -> str | None:
 
 def _fetch(trusted: ssl.SSLContext, timeout: float, url: str, options: dict[str, str]) -> bytes:
     """Raises Break."""
-    import httpx
 
     headers = {}
     if "end_offset" in options:

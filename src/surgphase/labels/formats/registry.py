@@ -12,6 +12,7 @@ from surgphase.errors import Problem
 from surgphase.labels.draft import AnnotationError, Draft
 from surgphase.labels.formats import boris, cataract101, cholec80, reviews, table, wide
 from surgphase.labels.formats.columns import find_columns, retitled, why_no_columns
+lazy from surgphase.labels.formats import anvil, documents, elan, label_studio, multibypass
 
 TABLES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOKS)
 XML = (".eaf", ".anvil", ".xml")
@@ -149,7 +150,6 @@ def _explains(rows: list[Row]) -> bool:
 
 
 def _json(path: Path) -> list[Draft]:
-    from surgphase.labels.formats import documents, label_studio, multibypass
 
     document = documents.read_json(path)
     drafts = multibypass.read(document) or label_studio.read(document)
@@ -161,7 +161,6 @@ def _json(path: Path) -> list[Draft]:
 
 
 def _xml(path: Path) -> list[Draft] | None:
-    from surgphase.labels.formats import anvil, documents, elan
 
     root = documents.read_xml(path)
     drafts = elan.read(root) or anvil.read(root)

@@ -12,7 +12,6 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, tee
-from typing import TYPE_CHECKING
 
 import av
 from av.video.stream import VideoStream
@@ -27,10 +26,6 @@ BROADCAST = {"mpegts", "mpeg"}
 _UNSTAMPED = {"h264", "hevc", "mpegvideo", "m4v", "mjpeg", "mpjpeg"}
 _STAMPED_IN_DECODING_ORDER = {"avi", "asf", "mpeg"}
 _MAX_REORDERING = 16  # H.264 and HEVC show a frame before at most this many decoded earlier.
-
-
-if TYPE_CHECKING:
-    from surgphase.video.decode.clock import Packet
 
 TELLS_ITS_ORDER = {"mpeg1video", "mpeg2video"}
 

@@ -10,6 +10,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+lazy import pydicom
+lazy from pydicom.errors import BytesLengthException, InvalidDicomError
+
 from surgphase.video.decode.truncation import CUT_SHORT
 from surgphase.video.recording import Unusable, parsing
 
@@ -107,8 +110,6 @@ def video_stream(path: Path) -> tuple[list[Extent], float | None]:
 
 def _header(file: BinaryIO) -> _Header:
     """Leaves the file at its pixel data."""
-    import pydicom  # Slow to import, and most archives hold no DICOM.
-    from pydicom.errors import BytesLengthException, InvalidDicomError
 
     reason = "has no readable DICOM header. Export it again."
     with (
