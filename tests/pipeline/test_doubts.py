@@ -4,27 +4,26 @@ import numpy as np
 import pytest
 import torch
 from operations import Procedure, accuracy, example
-from surgphase.training.probe import count_prior
 
 from surgphase.archive.operations import Operation
 from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
-from surgphase.models.priors import TransitionPrior
-from surgphase.models.teacher import Posterior
+from surgphase.models.priors import PriorHyperparameters, TransitionPrior
+from surgphase.models.teacher import Labelling
 from surgphase.pipeline.doubts import LONGEST, MOST, SHORTEST, find_doubts
 
 TEACHER = "cnn-bilstm-crf"
 
 
-def posterior_of(phases, confidence, rivals, outlying):
-    belief = np.eye(6)[rivals]
-    return Posterior(phases, confidence, belief, phases < 0, outlying, np.empty((0, 4)))
+def labelling_of(phases, confidence, rivals, outlying):
+    marginals = np.eye(6)[rivals]
+    return Labelling(phases, confidence, marginals, phases < 0, outlying, np.empty((0, 4)))
 
 
-def doubts_of(posterior, fps=1.0, timeline=None, order=None):
-    operation = Operation("id", (len(posterior.phases) - 0.5) / fps, "train", timeline)
+def doubts_of(labelling, fps=1.0, timeline=None, prior=None):
+    operation = Operation("id", (len(labelling.phases) - 0.5) / fps, "train", timeline)
     params = make_params(phases=list("ABCDE"), video={"fps": fps})
-    return find_doubts(posterior, operation, order, params)
+    return find_doubts(labelling, operation, prior, params)
 
 
 @pytest.mark.parametrize("fps", [0.25, 1, 3])
@@ -34,7 +33,7 @@ def test_stretches_can_be_watched_and_spare_the_annotation(seed, fps):
     confidence = 0.5 + 0.5 * np.sin(random.normal(size=samples).cumsum() / 10)
     phases = np.sort(random.integers(5, size=samples))
     known = Timeline((Segment(0, 100.1, "A"), Segment(900.3, 1500.7, "B", source="reviewed")))
-    doubts = doubts_of(posterior_of(phases, confidence, (phases + 1) % 5, phases < 0), fps, known)
+    doubts = doubts_of(labelling_of(phases, confidence, (phases + 1) % 5, phases < 0), fps, known)
     assert len(doubts) == MOST
     assert all(a.chance >= b.chance for a, b in pairwise(doubts))
     spans = sorted((each.start, each.end) for each in (*doubts, *known.segments))
@@ -47,9 +46,9 @@ def test_stretches_can_be_watched_and_spare_the_annotation(seed, fps):
 
 
 def test_one_sample_gives_one_stretch_and_a_whole_annotation_none():
-    posterior = posterior_of(np.array([0]), np.array([1.0]), np.array([1]), np.array([False]))
-    assert [(each.start, each.end) for each in doubts_of(posterior)] == [(0, 0.5)]
-    assert doubts_of(posterior, timeline=Timeline((Segment(0, 0.5, "A"),))) == []
+    labelling = labelling_of(np.array([0]), np.array([1.0]), np.array([1]), np.array([False]))
+    assert [(each.start, each.end) for each in doubts_of(labelling)] == [(0, 0.5)]
+    assert doubts_of(labelling, timeline=Timeline((Segment(0, 0.5, "A"),))) == []
 
 
 @pytest.mark.parametrize(
@@ -65,14 +64,14 @@ def test_one_sample_gives_one_stretch_and_a_whole_annotation_none():
     ],
 )
 def test_reasons(visits, lengths, rival, outlying, reason):
-    order, phases = TransitionPrior(5), np.repeat(visits, lengths)
-    count_prior(order, [np.repeat(range(5), 100)])
+    prior, phases = TransitionPrior(5, PriorHyperparameters()), np.repeat(visits, lengths)
+    prior.fit([np.repeat(range(5), 100)], [torch.full((500,), -20.0)], None)
     confidence = np.ones(len(phases))
     confidence[100:120] = 0.3
-    posterior = posterior_of(
+    labelling = labelling_of(
         phases, confidence, np.full_like(phases, rival), (confidence < 1) & outlying
     )
-    [doubt] = doubts_of(posterior, order=order)
+    [doubt] = doubts_of(labelling, prior=prior)
     assert (doubt.start, doubt.end, doubt.chance) == (100, 120, pytest.approx(0.7))
     assert doubt.reason.startswith(reason)
 
@@ -80,7 +79,7 @@ def test_reasons(visits, lengths, rival, outlying, reason):
 def most_doubtful(model, video, share=0.2):
     """Which samples someone sees who watches that share of a video at 0.25 samples a second."""
     seen = torch.zeros(len(video.labels), dtype=torch.bool)
-    for each in doubts_of(model.posterior(video.features()), 0.25):
+    for each in doubts_of(model.decode(model.observe(video.features())), 0.25):
         first, left = round(each.start / 4), int(share * len(seen) - seen.sum())
         seen[first : min(int(np.ceil(each.end / 4)), first + left)] = True
     return seen
@@ -126,4 +125,4 @@ def test_one_short_stretch_a_video_does_no_harm(archive, what, count):
         snippets.append(only(video, video.labels == 2 if what == "a phase" else distance < 1))
     taught = train(*snippets)
     assert accuracy(taught, videos) > accuracy(teacher, videos) - 0.01
-    assert taught.probe.prior.typical == pytest.approx(float(teacher.probe.prior.typical), rel=0.25)
+    assert taught.prior.typical == pytest.approx(float(teacher.prior.typical), rel=0.25)

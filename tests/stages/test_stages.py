@@ -1,17 +1,27 @@
 """`dvc repro` on a tiny workspace, as a user runs it."""
 
 import json
+import runpy
 import shutil
 
 import pandas as pd
 import pytest
+from safetensors.torch import load_file, save_file
 from workspaces import ENVIRONMENT, change_settings, repro, run
 
+from surgphase.admin.scaffold import preset_settings
 from surgphase.core import workspace
+from surgphase.inference.bundle import Bundle
+from surgphase.report.findings import read_curves
 
 
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+def run_here(*stages):
+    for name in stages:
+        runpy.run_path(f"stages/{name}.py", run_name="__main__")
 
 
 def test_every_video_gets_labels_and_annotations_win(finished):
@@ -110,6 +120,41 @@ def test_an_unreadable_annotation_stops_training_and_keeps_the_results(finished,
     assert annotation.name in (workspace_copy / "outputs/problems.csv").read_text()
     for folder in ("outputs/model", "outputs/labels"):
         assert contents(workspace_copy / folder) == contents(finished / folder)
+
+
+@pytest.mark.parametrize(
+    ("settings", "learnt_from"),
+    [
+        ({}, 3),
+        ({"self_train": {"rounds": 0}}, 2),
+        ({"teacher": preset_settings("paper")["teacher"] | {"epochs": 5}}, 0),
+    ],
+    ids=["default", "no pool", "paper"],
+)
+def test_the_teachers_network_is_trained_and_charted(
+    workspace_copy, monkeypatch, settings, learnt_from
+):
+    monkeypatch.chdir(workspace_copy)
+    if settings:
+        change_settings(workspace_copy, **settings)
+        run_here("teacher", "self_train", "pseudo_label", "export")
+    loss = read_curves()["teacher"].loss
+    assert loss[-1][1] < loss[0][1]
+    assert Bundle(workspace.MODEL).temporal("teacher").network_weight > 0
+    assert len(load_file(workspace.CONTRIBUTIONS)) == learnt_from
+
+
+@pytest.mark.parametrize(("value", "message"), [(3e38, "not finite"), (0, "the same features")])
+def test_degenerate_features_get_a_message(workspace_copy, monkeypatch, value, message):
+    monkeypatch.chdir(workspace_copy)
+    weights = load_file("backbone.safetensors")
+    save_file(
+        {k: v.fill_(value) if v.dim() > 1 else v for k, v in weights.items()}, "odd.safetensors"
+    )
+    change_settings(workspace_copy, pretrain={"weights": "odd.safetensors"})
+    with pytest.raises(SystemExit) as stop:
+        run_here("pretrain", "embed", "teacher")
+    assert message in stop.value.code
 
 
 def test_without_annotations_it_says_which_videos_to_annotate(workspace_copy):
