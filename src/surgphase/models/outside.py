@@ -20,6 +20,9 @@ FEWEST = 3  # Pictures in a prototype, which must not give any one of them away.
 # Novelty is 1 this far from the field's usual correlation, on the way to none at all. That is held
 # between these multiples of the field's own spread, since some networks find all pictures alike.
 REACH, SPREADS = 0.4, (4.0, 20.0)
+# The camera is seldom outside. So it lies this many times as far as a tenth of the pictures do
+# in most stretches of annotated time.
+COMMON = 2.0
 MARKED = 1.5  # Novelty counts this much more where a person says that there is no phase.
 SLOPE, CONTEXT = 6.0, 1.5  # See the buffers.
 COST = 10.0  # Of a missed outside view, in false alarms. It can show a face.
@@ -117,7 +120,9 @@ class OutsideDetector(nn.Module):
         correlation = self._correlation(x)
         self.usual, self.best = correlation.quantile(0.5), correlation.quantile(0.9)
         least, most = ((self.best - self.usual + 1e-4) * each for each in SPREADS)
-        self.reach = (REACH * self.usual).clamp(least, most)
+        tenths = correlation.tensor_split(min(10, len(x)))
+        common = self.usual - torch.stack([each.quantile(0.1) for each in tenths]).median()
+        self.reach = (REACH * self.usual).clamp(least, most).clamp(min=COMMON * common)
 
     def _pseudo_labels(self, x: Tensor, marked: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """One video's rows, whether they are outside, and their sample weights, for each class."""
@@ -146,7 +151,7 @@ class OutsideDetector(nn.Module):
             F.pad(sample_weights, (0, 1), value=RIDGE),
         )
         columns = torch.cat([x, self._novelty(x)[:, None] - 1], 1)
-        model = LogisticRegression(C=1 / RIDGE, fit_intercept=False, max_iter=500)
+        model = LogisticRegression(alpha=RIDGE, fit_intercept=False, max_iter=500)
         weight = torch.tensor(model.fit(columns, outside, sample_weights).coef_[0]).float()
         self.weight, self.slope = weight[:-1], weight[-1]
 

@@ -27,6 +27,6 @@ def fit_calibration(videos: Sequence[tuple[Prediction, Tensor]]) -> tuple[float,
             )
     confidence, right, weights = map(np.concatenate, zip(*parts, strict=True))
     logits = logit(confidence.clip(1e-4, 1 - 1e-4))[:, None]
-    model = LogisticRegression(C=1e6, tol=1e-8).fit(logits, right, weights)
+    model = LogisticRegression(alpha=1e-6, tol=1e-8).fit(logits, right, weights)
     # A slope below zero would rank the doubtful above the sure.
     return max(float(model.coef_[0, 0]), 0.05), float(model.intercept_[0])
