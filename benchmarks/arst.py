@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from surgphase.models.arst.model import ARST
-from surgphase.models.arst.stream import infer
+from surgphase.models.arst.stream import Refiner
 from surgphase.models.arst.transformer import NO_PHASE, positional_encoding
 
 FEATURES, CCI = 768, 10
@@ -25,23 +25,21 @@ DURATIONS = [120, 940, 170, 730, 90, 150, 80]  # Seconds a phase: 2,280 in all
 PHASES, STEPS = len(DURATIONS), sum(DURATIONS)
 
 
-def operation(looks: Tensor, order: Tensor, durations: Tensor) -> tuple[Tensor, Tensor]:
+def operation(means: Tensor, order: Tensor, durations: Tensor) -> tuple[Tensor, Tensor]:
     truth = order.repeat_interleave(durations)
-    return looks[truth] + 2 * torch.randn(len(truth), FEATURES), truth
+    return means[truth] + 2 * torch.randn(len(truth), FEATURES), truth
 
 
-def fitted_model(looks: Tensor) -> ARST:
-    model = ARST(FEATURES, PHASES, temporal=False)
+def fit(model: ARST, means: Tensor) -> None:
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-4)
     for _ in range(30):
-        features, truth = operation(looks, torch.randperm(PHASES), torch.randint(8, 24, (PHASES,)))
+        features, truth = operation(means, torch.randperm(PHASES), torch.randint(8, 24, (PHASES,)))
         # Half of the fed phases are random, or the decoder would learn to copy them.
         fed = truth.where(torch.rand(len(truth)) < 0.5, torch.randint_like(truth, PHASES))
         logits = model.refine(model.extractor(features), fed, int(torch.randint(STEPS, ())))
         optimizer.zero_grad()
         F.cross_entropy(logits, truth).backward()
         optimizer.step()
-    return model.eval()
 
 
 @torch.inference_mode()
@@ -77,13 +75,15 @@ def plain_loop(model: ARST, features: Tensor) -> list[int]:
 
 def main() -> bool:
     torch.manual_seed(0)
-    looks = torch.randn(PHASES, FEATURES)
-    model = fitted_model(looks)
-    features, truth = operation(looks, torch.arange(PHASES), torch.tensor(DURATIONS))
+    means = torch.randn(PHASES, FEATURES)
+    model = Refiner(FEATURES, PHASES, False, CCI, temporal=False)
+    fit(model.arst, means)
+    model.eval()
+    features, truth = operation(means, torch.arange(PHASES), torch.tensor(DURATIONS))
 
-    phases = infer(model, features, CCI).phases
+    phases = model.label(features).phases
     changes = np.count_nonzero(np.diff(phases))
-    if phases.tolist() != plain_loop(model, features):
+    if phases.tolist() != plain_loop(model.arst, features):
         sys.exit("the phases differ")
     if changes < PHASES - 1:
         sys.exit(f"the model changed phase only {changes} times, which would flatter the blocks")
@@ -92,7 +92,7 @@ def main() -> bool:
         f"plain loop -> surgphase, {STEPS} steps, {changes} changes of phase, "
         f"accuracy {np.mean(phases == truth.numpy()):.1%}, {torch.get_num_threads()} threads"
     )
-    times = race(lambda: plain_loop(model, features), lambda: infer(model, features, CCI), 3, 3)
+    times = race(lambda: plain_loop(model.arst, features), lambda: model.label(features), 3, 3)
     return report("ARST over a whole video", *times, 8)
 
 

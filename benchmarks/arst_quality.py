@@ -20,7 +20,7 @@ from surgphase.admin.scaffold import preset_settings
 from surgphase.config.params import make_params
 from surgphase.models.arst.model import ARST
 from surgphase.training.arst import train_arst
-from surgphase.training.temporal import train_temporal
+from surgphase.training.student import train_student
 
 PARAMS = protocol.CHOLEC
 PHASES = len(PARAMS.phases)
@@ -32,10 +32,10 @@ def rounds(every):
     for annotated, held in pairs[::every]:
         truth, videos = protocol.truth("official"), protocol.videos("official")
         pool = [video for video in videos if video not in (*annotated, held)]
-        teacher, added = protocol.trained("official", {v: truth[v] for v in annotated}, pool)
-        guessed = {v: teacher.posterior(videos[v], None, added.get(v, 0.0)).phases for v in pool}
+        teacher = protocol.trained("official", protocol.labels_of("official", annotated), pool)
+        predicted = {video: teacher.label("official", video).phases for video in pool}
         examples = [protocol.example("official", video, truth[video]) for video in annotated]
-        examples += [protocol.example("official", *each, manual=False) for each in guessed.items()]
+        examples += [protocol.example("official", *each, False) for each in predicted.items()]
         yield examples, protocol.example("official", held, truth[held])
 
 
@@ -86,7 +86,7 @@ def main():
 
     rows = []
     for examples, video in rounds(options.every):
-        student = train_temporal("cnn-lstm", examples, [], PHASES, PARAMS.student, PARAMS.seed)
+        student = train_student(examples, [], PHASES, PARAMS.student, PARAMS.seed)
         refiner = train_arst(examples, [], PHASES, settings, PARAMS.seed)
         found = predictions(student, refiner, video, PARAMS.video.fps)
         rows += [{"model": name} | scores(video.labels.numpy(), p) for name, p in found.items()]

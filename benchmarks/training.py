@@ -21,11 +21,12 @@ from timing import measure, race, report, seconds, verdict
 from surgphase.admin.scaffold import preset_settings
 from surgphase.cache.features import read_features, write_features
 from surgphase.config.params import make_params
-from surgphase.models.registry import create_model
+from surgphase.models.bilstm_crf import BiLSTMCRF
+from surgphase.models.labels import one_hot
 from surgphase.training.examples import Example, folds
 from surgphase.training.optimiser import Optimiser
-from surgphase.training.teacher import learn_from_pool, train_teacher
-from surgphase.training.temporal import train_temporal
+from surgphase.training.student import train_student
+from surgphase.training.teacher import self_train, train_teacher
 
 PARAMS, PAPER = make_params(), make_params(**preset_settings("paper"))
 PHASES, WIDTH = len(PARAMS.phases), 384
@@ -42,9 +43,9 @@ def timelines():
 def write_archive(folder):
     """Each timeline's features, under ten names."""
     torch.manual_seed(0)
-    looks = torch.randn(PHASES, WIDTH) * 0.2
+    means = torch.randn(PHASES, WIDTH) * 0.2
     for video, labels in enumerate(timelines()):
-        features = looks[labels] + torch.randn(len(labels), WIDTH) + 0.5 * torch.randn(WIDTH)
+        features = means[labels] + torch.randn(len(labels), WIDTH) + 0.5 * torch.randn(WIDTH)
         write_features(folder / str(video), features, 1.0)
         for copy in range(1, 10):
             os.link(folder / str(video), folder / str(80 * copy + video))
@@ -61,16 +62,18 @@ def archive(folder, videos, annotated):
 def default_recipe(videos):
     """The teacher with its folds, its labels for the other videos, and the student."""
     annotated = [each for each in videos if each.manual]
-    pool = videos[len(annotated) :][: PARAMS.self_train.videos]
+    others = videos[len(annotated) :][: PARAMS.self_train.videos]
+    pool = [each._replace(labels=torch.full_like(each.labels, -1)) for each in others]
     with contextlib.redirect_stderr(io.StringIO()):
         for kept in [*(kept for kept, _ in folds(annotated, PARAMS.sample.folds)), annotated]:
             teacher = train_teacher(kept, [], PHASES, PARAMS.teacher, 0)
-            learn_from_pool(teacher, kept, pool, PARAMS.self_train.rounds)
+            named = {str(index): each for index, each in enumerate(kept + pool)}
+            self_train(teacher, named, [], PARAMS.self_train.rounds, PARAMS.teacher, 0)
         datasets = annotated + [
             each._replace(labels=torch.from_numpy(teacher.label(each.features()).phases))
             for each in videos[len(annotated) :]
         ]
-        train_temporal("cnn-lstm", datasets, [], PHASES, PARAMS.student, 0)
+        train_student(datasets, [], PHASES, PARAMS.student, 0)
 
 
 def baseline_step(width, settings, causal=False):
@@ -82,11 +85,11 @@ def teacher_step():
     features = torch.randn(2280, 2048, device=DEVICE)
     labels = torch.arange(2280, device=DEVICE) * PHASES // 2280
     settings = PAPER.teacher
-    model = create_model("cnn-bilstm-crf", 2048, PHASES, settings.hidden, settings.dropout, False)
+    model = BiLSTMCRF("cnn-bilstm-crf", 2048, PHASES, settings.hidden, settings.dropout)
     optimiser = Optimiser([{"params": list(model.to(DEVICE).parameters())}], settings, 1000)
     times = race(
         partial(baseline_step(2048, settings), features, labels),
-        lambda: optimiser.step([model.loss(model.emissions(features), labels)]),
+        lambda: optimiser.step([model.loss(features, one_hot(labels, PHASES).bool())]),
         15,
     )
     return report("a step of the paper's teacher, 2,280 samples of 2,048 features", *times, 3)

@@ -16,7 +16,7 @@ from surgphase.training.teacher import train_teacher
 
 
 def untrained_bundle(folder: Path) -> Path:
-    params = make_params()
+    params = make_params(video={"fps": 1})
     pretrain, student, size = params.pretrain, params.student, params.video.size
     shape = Architecture(pretrain.backbone, size, pretrain.frozen, [0.5] * 3, [0.25] * 3, True)
     network = create_network(shape.name, size)

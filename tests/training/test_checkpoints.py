@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from operations import named
 from PIL import Image
 from safetensors import safe_open
 from workspaces import BACKBONE, SIZE, change_settings, write_backbone
@@ -18,8 +19,8 @@ from surgphase.training.checkpoints import Checkpoints, Journal
 from surgphase.training.cnn import LabelledPictures, fine_tune
 from surgphase.training.examples import Example
 from surgphase.training.optimiser import Optimiser
-from surgphase.training.teacher import train_teacher
-from surgphase.training.temporal import train_temporal
+from surgphase.training.student import train_student
+from surgphase.training.teacher import self_train, train_teacher
 
 LABELS = np.repeat([0, 1, 2], 8)
 
@@ -73,12 +74,14 @@ def cnn(folder, journal):
 
 def student(_, journal):
     settings = make_params(student={"steps": 6, "priors": False}).student
-    return train_temporal("cnn-lstm", TRAIN, [], 3, settings, 0, journal).state_dict()
+    return train_student(TRAIN, [], 3, settings, 0, journal).state_dict()
 
 
 def teacher(_, journal):
     settings = make_params(teacher={"steps": 3}).teacher
-    return train_teacher(TRAIN, VAL, 3, settings, 0, journal).state_dict()
+    model = train_teacher(TRAIN, VAL, 3, settings, 0, journal)
+    self_train(model, named(TRAIN), VAL, 1, settings, 0, journal)
+    return model.state_dict()
 
 
 def arst(_, journal):

@@ -4,10 +4,10 @@ import torch
 from operations import Procedure, accuracy
 from scipy.stats import gmean
 from sklearn.linear_model import Ridge
-from surgphase.training.probe import PENALTY, count_prior
 
-from surgphase.models.priors import TransitionPrior
+from surgphase.models.priors import PriorHyperparameters, TransitionPrior
 from surgphase.training.examples import folds
+from surgphase.training.student import PENALTY
 
 AT_RANDOM = {"priors": False, "steps": 60, "learning_rate": 0.02}
 
@@ -30,9 +30,14 @@ def test_the_causal_probe_is_a_ridge_classifier_with_balanced_phases():
     np.testing.assert_allclose(probe.bias, ridge.intercept_, atol=1e-5)
 
 
+def counted(phases, videos):
+    prior = TransitionPrior(phases, PriorHyperparameters())
+    prior.fit(videos, [torch.full((len(each),), -20.0) for each in videos], None)
+    return prior
+
+
 def test_order_is_counted_across_gaps():
-    order = TransitionPrior(3)
-    count_prior(order, [np.array([0, 0, -1, -1, 2, 2, 2, 1]), np.array([0, 0, 0, 0, -1, -1, 2, 2])])
+    order = counted(3, [np.array([0, 0, -1, -1, 2, 2, 2, 1]), np.array([0, 0, 0, 0, -1, -1, 2, 2])])
     typical = gmean([3, 4, 1, 5, 3])
     visits = [[3, 5, typical], [1, typical], [4, 3, typical]]
     assert order.length.tolist() == pytest.approx([gmean(each) for each in visits])
@@ -42,8 +47,8 @@ def test_order_is_counted_across_gaps():
 
 
 def test_snippets_do_not_outweigh_whole_annotations():
-    order, snippet = TransitionPrior(2), np.r_[[-1] * 50, 1, 1, 0, 0, [-1] * 146]
-    count_prior(order, [np.repeat([0, 1], 100), *[snippet] * 15])
+    snippet = np.r_[[-1] * 50, 1, 1, 0, 0, [-1] * 146]
+    order = counted(2, [np.repeat([0, 1], 100), *[snippet] * 15])
     assert order.typical == pytest.approx(100, rel=0.03)
     assert order.length.tolist() == pytest.approx([100, 100], rel=0.03)
     assert order.following[1, 0] < 0.01

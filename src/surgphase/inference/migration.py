@@ -16,9 +16,11 @@ from surgphase.errors import UserError
 from surgphase.models.arst.stream import Refiner
 from surgphase.models.bilstm_crf import BiLSTMCRF
 from surgphase.models.crf.layer import CRF
+from surgphase.models.forward_filter import CausalProbe, Filtering
+from surgphase.models.labels import one_hot
 from surgphase.models.registry import MODELS, create_model
 from surgphase.models.runtime import device
-from surgphase.models.student import CausalProbe, Filtering, Student
+from surgphase.models.student import Student
 from surgphase.models.teacher import Teacher
 from surgphase.models.temporal import Kind, Prediction
 from surgphase.models.weights import State, fitting, read_model, read_weights
@@ -36,11 +38,14 @@ CONSTANTS = {
     "outside.context": 1.5,
     "familiarity.rules": [0.2, 0.1, 1.5, 0.25],
 }
+FILTER = {"states": 3, "abandoned": 0.3, "unseen": 3e-4, "withdrawal": 0.1, "starting": 8.0}
+FILTER |= {"found": 0.8, "false_alarms": 0.02, "views": 45.0}
+FILTERING = ("weight", "inertia", "rate", "cut", "hysteresis", "idle")  # It stored these.
 WHITENED = 1.6  # Whitened features are about this much longer than they were in format 2.
 BEST = 1 / 12  # The most typical pictures lie about this share of `reach` above `usual`.
 NEW = ("network", "components")  # The teacher's parts that start as zeros
 # For format 1
-FILTERING = Filtering(weight=120.0, inertia=0.1, rate=1.0, cut=0.0, hysteresis=1.0, idle=0.0)
+FIRST_FILTERING = (120.0, 0.1, 1.0, 0.0, 1.0, 0.0)
 PROTOTYPE = 3.0  # The usual length of one in format 2
 ADDED = ("outside.", "familiarity.clip")  # These stay as in an unfitted model.
 OWN = ("probe.expected", "probe.prior.last")  # Only `Format1Teacher` has these.
@@ -52,14 +57,20 @@ def read_temporal(path: Path) -> Teacher | Student | Refiner:
     create, version = create_model if "kind" in arguments else Refiner, _format(state)
     if version > 2:
         return read_model(path, create)
-    if version == 1 and MODELS.get(arguments.get("kind")) is Teacher and arguments["priors"]:
-        create = Format1Teacher
+    state = _renamed(_from_format_1(state) if version == 1 else state)
+    if arguments["priors"] and MODELS.get(arguments.get("kind")) is Teacher:
+        create = Format1Teacher if version == 1 else create
+    elif "probe.prior.length" in state:
+        filtering = dict(zip(FILTERING, state["probe.filtering"].tolist(), strict=True))
+        # To expect changes sooner is to take the phases for shorter.
+        state["probe.prior.length"] /= filtering.pop("rate")
+        arguments["filtering"] = FILTER | filtering
     model = create(**arguments)
     wanted = model.state_dict()
     if version == 1:
-        added = {name: each for name, each in wanted.items() if name.startswith(ADDED)}
-        state = _from_format_1(state) | added
-    state = _from_format_2(state)
+        state |= {name: each for name, each in wanted.items() if name.startswith(ADDED)}
+    state |= {name: torch.tensor(each) for name, each in CONSTANTS.items()}
+    state["outside.best"] = state["outside.usual"] + BEST * state["outside.reach"]
     if isinstance(model, Teacher):
         state = _teacher(state, wanted)
     with fitting(str(path)):
@@ -92,11 +103,6 @@ def _renamed(state: State) -> State:
     for old, new in RENAMED.items():
         state = {name.replace(old, new): each for name, each in state.items()}
     return state
-
-
-def _from_format_2(state: State) -> State:
-    state = _renamed(state) | {name: torch.tensor(each) for name, each in CONSTANTS.items()}
-    return state | {"outside.best": state["outside.usual"] + BEST * state["outside.reach"]}
 
 
 def _teacher(state: State, wanted: State) -> State:
@@ -136,7 +142,7 @@ def _from_format_1(stored: State) -> State:
         state["probe.inherited"] = torch.zeros_like(state["probe.statistics"])
     state |= {f"residual.{name}": each for name, each in state.items()}
     state |= {name.rpartition(".")[2]: state[name] for name in OWN if name in state}
-    return state | {"probe.filtering": torch.tensor(FILTERING)}
+    return state | {"probe.filtering": torch.tensor(FIRST_FILTERING)}
 
 
 class Format1Teacher(Teacher):
@@ -150,19 +156,22 @@ class Format1Teacher(Teacher):
 
     def __init__(self, kind: Kind, features: int, phases: int, **options: Any) -> None:
         super().__init__(kind, features, phases, **options)
-        self.probe = CausalProbe(features, phases)
+        self.probe = CausalProbe(features, phases, Filtering(states=1, idle=0))
         self.residual = BiLSTMCRF(kind, 2 * phases, phases, options["hidden"], 0.0)
         self.register_buffer("expected", torch.zeros(phases, phases))
         self.register_buffer("last", torch.zeros(phases))
 
     @torch.inference_mode()
     def label(self, features: Tensor, known: Tensor | None = None) -> Prediction:
-        assert self.residual.crf and known is None
+        assert self.residual.crf
         inputs, logits = self._emissions(features.to(self.calibration))
-        logits = (logits + self.residual(inputs))[None]
+        known = (torch.full((len(logits),), -1) if known is None else known).to(logits.device)
+        given = one_hot(known, self.phases).bool()
+        logits = logits + self.residual(inputs)
+        logits = logits.masked_fill(given.any(1, keepdim=True) & ~given, -torch.inf)[None]
         phases = torch.tensor(self.residual.crf.decode(logits)[0], device=logits.device)
         confidence = self.residual.crf.marginals(logits / 3)[0].gather(1, phases[:, None])[:, 0]
-        return self.prediction(phases, confidence, torch.zeros_like(confidence))
+        return self.prediction(phases, confidence, (known == self.phases).float())
 
     def _emissions(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """The biLSTM's inputs, and the logits that it adds to."""
@@ -173,13 +182,13 @@ class Format1Teacher(Teacher):
         with torch.random.fork_rng([]):
             crf = CRF(self.phases, batch_first=True).to(scores.device)
         crf.start_transitions.copy_(prior.first.log())
-        crf.transitions.copy_(probe.transitions(1, rate=1, restart=0).log())
+        crf.transitions.copy_(probe.transitions().log())
         crf.end_transitions.copy_(self.last.log())
         logits = self._seen((12 / prior.typical).clamp(max=2) * (scores + prior.share.log() / 4))
         for _ in range(2):
             posterior = crf.marginals(logits[None])[0]
             logits = self._seen(self._adapted(scores, posterior, float(prior.typical)))
-        nearest, distance = probe.nearest_mean(features)
+        _, nearest, distance = probe(features).split(self.phases, 1)
         far, long = (distance.mean() / probe.near) ** 6, (len(x) / prior.typical / 3) ** 6
         nearest = nearest * (120 / prior.typical).clamp(max=12)
         logits = self._seen(nearest.lerp(logits, 1 / (1 + 1 / far) / (1 + 1 / long)))

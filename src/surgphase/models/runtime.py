@@ -4,9 +4,9 @@ import math
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from itertools import chain, islice
 from typing import Any, cast
@@ -55,21 +55,14 @@ class LSTM(nn.LSTM):
     NARROW = 256  # Inputs
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:  # type: ignore[override]
-        steps = input.shape[1 if self.batch_first and input.ndim == 3 else 0]
-        fails = steps > self.CUDNN_STEPS or (torch.is_grad_enabled() and not self.training)
-        if (
-            input.is_cpu
-            and self.input_size < self.NARROW
-            and (usual := torch.get_num_threads()) > 1
-        ):
-            torch.set_num_threads(1)
-            try:
-                return super().forward(input, hx)
-            finally:
-                torch.set_num_threads(usual)
-        if not (input.is_cuda and fails):
-            return super().forward(input, hx)
-        with torch.backends.cudnn.flags(enabled=False):
+        """For one sequence [T, inputs]."""
+        fails = len(input) > self.CUDNN_STEPS or (torch.is_grad_enabled() and not self.training)
+        with ExitStack() as stack:
+            if input.is_cuda and fails:
+                stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+            elif input.is_cpu and self.input_size < self.NARROW and torch.get_num_threads() > 1:
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
             return super().forward(input, hx)
 
 
@@ -137,14 +130,9 @@ def parallel_map[T, R](work: Callable[[T], R], batches: Iterable[T]) -> Iterator
     first = list(islice(remaining, 2))
     if len(first) < 2 or workers < 2:
         yield from map(work, chain(first, remaining))
-        return
-    started: deque[Future[R]] = deque()
-    for batch in chain(first, remaining):
-        started.append(_pool(workers, os.getpid()).submit(work, batch))
-        if len(started) > 2 * workers:
-            yield started.popleft().result()
-    while started:
-        yield started.popleft().result()
+    else:
+        pool = _pool(workers, os.getpid())
+        yield from pool.map(work, chain(first, remaining), buffersize=2 * workers)
 
 
 @cache

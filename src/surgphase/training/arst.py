@@ -9,15 +9,10 @@ from torch import Tensor
 from surgphase.config.sections import ARSTSettings
 from surgphase.errors import UserError
 from surgphase.models.arst.stream import Refiner
-from surgphase.models.labels import phase_labels
-from surgphase.models.runtime import device
-from surgphase.models.student import Emissions
-from surgphase.models.temporal import Prediction
-from surgphase.training.calibration import fit_calibration
+from surgphase.models.forward_filter import Emissions
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
-from surgphase.training.examples import Example, accuracy
-from surgphase.training.student import fit_probe, residual_loss
-from surgphase.training.temporal import fit
+from surgphase.training.examples import Example
+from surgphase.training.student import Outputs, Trainer
 
 CLIP = 32  # Samples in each clip of a batch, unless the band needs more.
 LATEST_POSITION = 100_000  # Beyond the longest wavelength of the positional encoding.
@@ -33,65 +28,27 @@ def train_arst(
 ) -> Refiner:
     """A trained model. `validation` only chooses the checkpoints, and may be empty."""
     torch.manual_seed(seed)
-    model = _untrained(examples[0].features().shape[1], phases, settings).to(device()).eval()
-    arst = model.arst
-    unseen = fit_probe(model, examples)
-    penalty = settings.restraint / len(examples) if settings.priors else 0.0
+    model = _untrained(examples[0].features().shape[1], phases, settings)
+    trainer, arst = Trainer(model, examples, validation, settings.restraint, seed), model.arst
 
-    def video(index: int) -> tuple[Emissions, Tensor]:
-        emissions = unseen[index] if unseen else model.emissions(examples[index].features())
-        return emissions, phase_labels(examples[index].labels, phases).to(device())
+    def extract(emissions: Emissions, labels: Tensor) -> Outputs:
+        return arst.extractor(model.inputs(emissions)).logits, emissions.logits, labels
 
-    def extractor_loss(index: int) -> Tensor:
-        emissions, labels = video(index)
-        stages = arst.extractor(model.inputs(emissions)).logits
-        return torch.stack(
-            [residual_loss(x, labels, emissions.logits, penalty) for x in stages]
-        ).sum()
+    def extracted(features: Tensor) -> object:
+        return arst.extractor(model.inputs(model.emissions(features))).phases.cpu()
 
-    @torch.no_grad()
-    def extractor_score() -> float:
-        inputs = (model.inputs(model.emissions(each.features())) for each in validation)
-        return accuracy([arst.extractor(each).phases.cpu() for each in inputs], validation)
-
-    def transformer_loss(index: int) -> Tensor:
-        emissions, labels = video(index)
+    def refine(emissions: Emissions, labels: Tensor) -> Outputs:
+        clips = _clips(len(labels), settings).to(labels.device)
         with torch.no_grad():
-            extraction = arst.extractor(model.inputs(emissions))
-        clips = _clips(len(labels), settings).to(device())
-        extraction, labels = extraction.at(clips), labels[clips]
-        fed = _corrupt(labels, phases, settings.corruption)
+            extraction = arst.extractor(model.inputs(emissions)).at(clips)
+        fed = _corrupt(labels[clips], phases, settings.corruption)
         offset = int(torch.randint(LATEST_POSITION, ())) if settings.random_positions else 0
-        return residual_loss(
-            arst.refine(extraction, fed, offset), labels, extraction.prior, penalty
-        )
+        return [arst.refine(extraction, fed, offset)], extraction.prior, labels[clips]
 
-    def score() -> float:
-        return accuracy([model.label(each.features()).phases for each in validation], validation)
-
-    count, schedule = len(examples), settings.extractor
-    chooser, loop = extractor_score if validation else None, journal / "extractor"
-    fit(
-        arst.extractor,
-        extractor_loss,
-        count,
-        schedule,
-        seed,
-        "Training the extractor",
-        chooser,
-        loop,
-    )
-    chooser, loop = score if validation else None, journal / "arst"
-    fit(arst.transformer, transformer_loss, count, settings, seed, "Training ARST", chooser, loop)
-
-    def held_out(index: int) -> tuple[Prediction, Tensor]:
-        stream = model.stream()
-        most, rest = stream.decide(unseen[index]), stream.finish()
-        return most.then(rest), examples[index].scorable
-
-    if len(unseen) > 1:
-        judged = [held_out(i) for i, each in enumerate(examples) if each.manual]
-        model.calibrate(*fit_calibration(judged))
+    loop = journal / "extractor"
+    trainer.fit("the extractor", arst.extractor, extract, settings.extractor, loop, extracted)
+    trainer.fit("ARST", arst.transformer, refine, settings, journal / "arst")
+    trainer.calibrate()
     return model
 
 

@@ -1,17 +1,17 @@
-"""The student: its probe in closed form, a video at a time, and then the layers above it."""
+"""The live models: their probe in closed form, a video at a time, and then the layers above it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from surgphase.config.sections import Schedule, StudentSettings
+from surgphase.models.forward_filter import CausalProbe, Emissions, ForwardFilter
 from surgphase.models.labels import WHOLE, one_hot, phase_labels, sample_weights
 from surgphase.models.runtime import device
-from surgphase.models.student import CausalModel, CausalProbe, Emissions, Filtering, Student
+from surgphase.models.student import CausalModel, Student
 from surgphase.training.calibration import fit_calibration
 from surgphase.training.checkpoints import NO_JOURNAL, Journal
 from surgphase.training.examples import Example, accuracy, folds, require_variation
@@ -21,9 +21,8 @@ PENALTY = 10.0  # The ridge penalty with one video. More videos need less.
 # The distance that counts as near, with three videos or more. Fewer show mostly their own look.
 NEAR_MEAN = 0.3
 FOLDS = 5
-# The filter's settings are those of these that do best on this many cross-validated videos.
-FILTERINGS = [Filtering(weight, rate=rate) for weight in (120, 85, 170) for rate in (1, 0.7, 1.5)]
-TRIED_ON = 8
+
+type Outputs = tuple[list[Tensor], Tensor, Tensor]  # Each stage's logits, what they add to, labels
 
 
 def train_student(
@@ -37,13 +36,10 @@ def train_student(
     """The CNN-LSTM. `validation` only chooses the checkpoint, and may be empty."""
     torch.manual_seed(seed)
     width, sizes = examples[0].features().shape[1], (phases, settings.hidden, settings.dropout)
-    model = Student("cnn-lstm", width, *sizes, settings.priors).to(device())
-    unseen = fit_probe(model, examples)
-    _train(model, examples, unseen, validation, settings, settings.restraint, seed, journal)
-    if len(unseen) > 1:
-        held = [i for i, each in enumerate(examples) if each.manual]
-        judged = [(model.stream().decide(unseen[i]), examples[i].scorable) for i in held]
-        model.calibrate(*fit_calibration(judged))
+    model = Student("cnn-lstm", width, *sizes, settings.priors)
+    trainer = Trainer(model, examples, validation, settings.restraint, seed)
+    trainer.fit("cnn-lstm", model, lambda x, y: ([model(x)[0]], x.logits, y), settings, journal)
+    trainer.calibrate()
     return model
 
 
@@ -55,54 +51,79 @@ def train_classifier(
     seed: int,
 ) -> Student:
     """The CNN's own. It learns on standardised features, so one schedule suits any backbone."""
-    variances, means = _feature_moments(examples)
-    mean, scale = means.mean(0), _floored_scale(variances.mean(0) + means.var(0, correction=0))
+    mean, scale = _standardisation(examples)
 
     def standardised(example: Example) -> Example:
         return example._replace(features=lambda: (example.features() - mean) / scale)
 
     torch.manual_seed(seed)
-    model = Student("cnn", len(mean), phases, 0, 0.0, False).to(device())
+    model = Student("cnn", len(mean), phases, 0, 0.0, False)
     train, val = list(map(standardised, examples)), list(map(standardised, validation))
-    _train(model, train, [], val, schedule, 0.0, seed, NO_JOURNAL)
+    trainer = Trainer(model, train, val, 0.0, seed)
+    trainer.fit("cnn", model, lambda x, y: ([model(x)[0]], x.logits, y), schedule, NO_JOURNAL)
     with torch.no_grad():  # From here on it takes features as they are.
         model.head.weight.div_(scale.to(model.head.weight))
         model.head.bias.sub_(model.head.weight @ mean.to(model.head.weight))
     return model
 
 
-def residual_loss(logits: Tensor, labels: Tensor, prior: Tensor, penalty: float) -> Tensor:
-    """Cross-entropy per known label, plus the mean square of what is added to `prior`."""
-    total = F.cross_entropy(
-        logits.flatten(0, -2), labels.flatten(), ignore_index=-1, reduction="sum"
-    )
-    return total / (labels >= 0).sum().clamp(min=1) + penalty * F.mse_loss(logits, prior)
+class Trainer:
+    """Fits a model's probe at once. With one, `penalty` weighs the square of what layers add."""
 
+    def __init__(
+        self,
+        model: CausalModel,
+        examples: Sequence[Example],
+        validation: Sequence[Example],
+        penalty: float,
+        seed: int,
+    ) -> None:
+        self._model, self._examples, self._validation = model, examples, validation
+        self._weights = sample_weights((each.labels for each in examples), model.phases).tolist()
+        self._unseen, self._seed = fit_probe(model.to(device()).eval(), examples), seed
+        self._penalty = penalty / sum(self._weights) if model.probe else 0.0
 
-def _train(
-    model: Student,
-    examples: Sequence[Example],
-    unseen: Sequence[Emissions],
-    validation: Sequence[Example],
-    schedule: Schedule,
-    penalty: float,
-    seed: int,
-    journal: Journal,
-) -> None:
-    weights = sample_weights((each.labels for each in examples), model.phases).tolist()
-    penalty = penalty / sum(weights) if unseen else 0.0
+    def fit(
+        self,
+        name: str,
+        module: nn.Module,
+        forward: Callable[[Emissions, Tensor], Outputs],
+        schedule: Schedule,
+        journal: Journal,
+        predict: Callable[[Tensor], object] | None = None,
+    ) -> None:
+        """Train a part of the model. It is validated by `predict`, or else by the whole's phases."""
+        model, examples, validation = self._model, self._examples, self._validation
+        predict = predict or (lambda features: model.label(features).phases)
 
-    def loss_of(index: int) -> Tensor:
-        emissions = unseen[index] if unseen else model.emissions(examples[index].features())
-        labels = phase_labels(examples[index].labels, model.phases).to(device())
-        loss = residual_loss(model(emissions)[0], labels, emissions.logits, penalty)
-        return loss * float(weights[index])
+        def loss_of(i: int) -> Tensor:
+            emissions = self._unseen[i] if model.probe else model.emissions(examples[i].features())
+            known = phase_labels(examples[i].labels, model.phases).to(device())
+            stages, prior, labels = forward(emissions, known)
+            total, count = prior.new_zeros(()), (labels >= 0).sum().clamp(min=1)
+            for logits in stages:
+                each = F.cross_entropy(
+                    logits.movedim(-1, 1), labels, ignore_index=-1, reduction="sum"
+                )
+                total += each / count + self._penalty * F.mse_loss(logits, prior)
+            return total * float(self._weights[i])
 
-    def score() -> float:
-        return accuracy([model.label(each.features()).phases for each in validation], validation)
+        @torch.no_grad()
+        def score() -> float:
+            return accuracy([predict(each.features()) for each in validation], validation)
 
-    title, chooser = f"Training {model.arguments['kind']}", score if validation else None
-    fit(model, loss_of, len(examples), schedule, seed, title, chooser, journal)
+        title, chooser = f"Training {name}", score if validation else None
+        fit(module, loss_of, len(examples), schedule, self._seed, title, chooser, journal)
+
+    def calibrate(self) -> None:
+        """On the manual labels of videos that the classifier did not learn, if there are any."""
+        judged = []
+        for emissions, each in zip(self._unseen, self._examples, strict=False):
+            if each.manual and len(self._examples) > 1:
+                stream = self._model.stream()
+                judged.append((stream.decide(emissions).then(stream.finish()), each.scorable))
+        if judged:
+            self._model.calibrate(*fit_calibration(judged))
 
 
 @torch.no_grad()
@@ -120,88 +141,54 @@ def fit_probe(model: CausalModel, examples: Sequence[Example]) -> list[Emissions
     counted = [each for each in examples if each.manual] or examples
     outside = [model.outside(each.features()) for each in counted]
     probe.prior.fit([each.labels.numpy() for each in counted], outside, None)
-    inside = [each.inside(model.outside, model.phases) for each in examples]
-    _fit_means(probe, [each for each in inside if len(each.labels)])
     groups = [held for _, held in folds(range(len(examples)), FOLDS)] or [[0]]
-    moments = _moments(probe, inside, groups)
-    total = torch.stack(moments).sum(0)
-    sample_weight = sample_weights((each.labels for each in examples), model.phases)
-    _solve(probe, total, sample_weight.sum())
+    moments = _moments(probe, [e.inside(model.outside, model.phases) for e in examples], groups)
+    weights = sample_weights((each.labels for each in examples), model.phases)
+    _solve(probe, moments.sum(0), weights.sum())
 
-    out_of_fold: dict[int, CausalProbe] = {}
+    unseen = {}
     for group, own in zip(groups, moments, strict=True):
         other = copy.deepcopy(probe)
-        if (others := sample_weight.sum() - sample_weight[group].sum()) >= WHOLE:
-            _solve(other, total - own, others)
-        out_of_fold |= dict.fromkeys(group, other)
-
-    def emissions(i: int, filtering: Filtering) -> Emissions:
-        out_of_fold[i].load_state_dict({"filtering": torch.tensor(filtering)}, strict=False)
-        features = examples[i].features().to(probe.bias)
-        return out_of_fold[i].forward(features, model.outside(features))
-
-    def right(filtering: Filtering) -> float:
-        pairs = ((emissions(i, filtering).logits.cpu(), examples[i].labels) for i in fullest)
-        return sum(float((logits.argmax(1) == labels).float().mean()) for logits, labels in pairs)
-
-    fullest = np.argsort(-sample_weight, kind="stable")[:TRIED_ON].tolist()
-    chosen = max(FILTERINGS, key=right) if len(examples) > 1 else Filtering()
-    probe.load_state_dict({"filtering": torch.tensor(chosen)}, strict=False)
-    return [emissions(i, chosen) for i in range(len(examples))]
+        if (others := weights.sum() - weights[group].sum()) >= WHOLE:
+            _solve(other, moments.sum(0) - own, others)
+        unseen |= {i: model.emissions(examples[i].features(), ForwardFilter(other)) for i in group}
+    return [unseen[i] for i in range(len(examples))]
 
 
-def _feature_moments(examples: Sequence[Example]) -> Tensor:
-    """The variances and the means, [2, videos, features]."""
+def _standardisation(examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    """The mean, and the deviation within a video, floored so that no dead feature dominates."""
     moments = [torch.stack(torch.var_mean(e.features(), 0, correction=0)) for e in examples]
-    return torch.stack(moments, 1)
-
-
-def _floored_scale(variance: Tensor) -> Tensor:
-    """Standard deviations, with a floor so that a nearly constant feature cannot dominate."""
-    return (variance + 0.01 * variance.mean() + 1e-12).sqrt()
-
-
-def _fit_means(probe: CausalProbe, examples: Sequence[Example]) -> None:
-    variance, mean = _feature_moments(examples).mean(1)
-    probe.mean.copy_(mean)
-    probe.scale.copy_(_floored_scale(variance))
-    sums, counts = torch.zeros(probe.class_means.shape), torch.zeros(len(probe.bias), 1)
-    for each in examples:
-        targets = one_hot(each.labels, len(counts))
-        sums += targets.T @ each.features()
-        counts += targets.sum(0)[:, None]
-    means = (sums / counts.clamp(min=1)).to(probe.bias)
-    probe.class_means.copy_(probe.standardise(means) * (counts > 0).to(means))
+    variance, mean = torch.stack(moments).mean(0)
+    return mean, (variance + 0.01 * variance.mean() + 1e-12).sqrt()
 
 
 def _moments(
     probe: CausalProbe, examples: Sequence[Example], groups: Sequence[Sequence[int]]
-) -> list[Tensor]:
-    """Each group's second moments of [centred features, one-hot phase]. Phases weigh the same."""
-    targets = [one_hot(each.labels, len(probe.bias)).to(probe.bias) for each in examples]
-    counts = torch.cat(targets).sum(0)
-    weights = torch.where(counts > 0, 1 / counts, 0)
-
-    def of(i: int) -> Tensor:
-        rows = torch.cat([probe.centre(examples[i].features().to(weights)), targets[i]], 1)
-        return (rows.T @ (rows * (targets[i] @ weights)[:, None])).double()
-
-    return [sum(map(of, group[1:]), of(group[0])) for group in groups]
+) -> Tensor:
+    """Fit the means, and give each group's second moments of [centred features, one-hot phase]."""
+    mean, scale = _standardisation([each for each in examples if len(each.labels)])
+    probe.load_state_dict({"mean": mean, "scale": scale}, strict=False)
+    counts = sum(one_hot(each.labels, len(probe.bias)).sum(0) for each in examples)
+    weights = 1 / torch.as_tensor(counts).to(probe.bias).clamp(min=1)  # Phases weigh the same.
+    size = sum(probe.weight.shape)
+    moments = weights.new_zeros(len(groups), size, size, dtype=torch.float64)
+    for total, group in zip(moments, groups, strict=True):
+        for each in (examples[i] for i in group):
+            x, targets = each.features().to(weights), one_hot(each.labels, len(weights)).to(weights)
+            rows = torch.cat([probe.centre(x), targets], 1)
+            total += rows.T @ (rows * (targets @ weights)[:, None])
+            probe.class_means += (targets * weights).T @ probe.standardise(x)
+    return moments
 
 
 def _solve(probe: CausalProbe, moments: Tensor, videos: float) -> None:
     """Ridge regression on the one-hot phases."""
     size = len(probe.weight)
-    shares = moments[size:, size:].diagonal()
-    seen = shares > 1e-9
-    second, cross, shares = (
-        part / shares.sum() for part in (moments[:size, :size], moments[:size, size:], shares)
-    )
-    mean = cross.sum(1)
-    covariance = second - mean.outer(mean) + PENALTY / videos * torch.eye(size).to(mean)
-    phase_means = (cross / shares.clamp(min=1e-9)).T
-    weight = torch.linalg.solve(covariance, (phase_means - mean).T * seen / seen.sum())
-    probe.weight.copy_(weight)
-    probe.bias.copy_(-mean @ weight)
-    probe.seen.copy_(seen)
+    moments = moments / moments[size:, size:].sum()
+    cross, shares = moments[:size, size:], moments[size:, size:].diagonal()
+    mean, seen = cross.sum(1), shares > 1e-9
+    ridge = PENALTY / videos * torch.eye(size).to(mean)
+    contrasts = (cross / shares.clamp(min=1e-9) - mean[:, None]) * seen / seen.sum()
+    weight = torch.linalg.solve(moments[:size, :size] - mean.outer(mean) + ridge, contrasts)
+    probe.load_state_dict({"weight": weight, "bias": -mean @ weight, "seen": seen}, strict=False)
     probe.near.fill_(NEAR_MEAN * min(1, (videos + 1) / 4))
