@@ -202,7 +202,8 @@ def _is_chain(node: ast.AST) -> bool:
 def _outer_names(scope: symtable.SymbolTable) -> Iterator[str]:
     """A class's own names count, since its body reads the module's until it has bound them."""
     for symbol in scope.get_symbols():
-        if scope.get_type() == "class" or symbol.is_global() or symbol.is_imported():
+        own = scope.get_type() == "class" and symbol.is_local()
+        if own or symbol.is_global() or symbol.is_imported():
             yield symbol.get_name()
     for child in scope.get_children():
         yield from _outer_names(child)
