@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 from operations import Procedure
-from sklearn.linear_model import LogisticRegression
 
 from surgphase.models import outside
 from surgphase.models.outside import OutsideDetector
@@ -106,16 +105,22 @@ def test_marked_time_is_learnt_from_unless_it_shows_the_field():
     assert flagged(idle, theatre.operation()) == 0
 
 
-def test_the_weights_are_scikit_learns_when_novelty_says_nothing(monkeypatch):
-    monkeypatch.setattr(outside, "SLOPE", 0.0)
-    random = torch.manual_seed(0)
-    x, weights = torch.randn(300, 8, generator=random), torch.rand(300, generator=random) / 300
-    labels = (x[:, 0] + torch.randn(300, generator=random) > 1).float()
-    detector = OutsideDetector(8)
-    detector._fit_weight(x, labels, weights)
-    expected = LogisticRegression(C=1 / outside.RIDGE, fit_intercept=False, tol=1e-8)
-    expected.fit(x, labels, weights)
-    np.testing.assert_allclose(detector.weight, expected.coef_[0], atol=2e-3)
+def test_what_is_common_throughout_annotated_time_is_inside_and_one_long_withdrawal_is_not():
+    theatre = Theatre()
+    haze = theatre.film(*((theatre.subject(), 1) for _ in range(80)))
+    features, labels = theatre.annotated()
+    scattered, together = features(), features()
+    scattered[::5], together[70:110] = haze[:40], haze[:40]
+    assert flagged(fitted([(scattered.clone, labels)]), haze[40:]) == 0
+    assert flagged(fitted([(together.clone, labels)]), haze[40:]) == 1
+
+
+def test_videos_with_one_click_do_not_push_out_the_annotations():
+    theatre = Theatre()
+    annotated, pool = [theatre.annotated()], [theatre.operation() for _ in range(100)]
+    click = torch.full((200,), -1).index_fill(0, torch.tensor(60), 1)
+    clicked = fitted([*((each.clone, click) for each in pool), *annotated])
+    torch.testing.assert_close(clicked.state_dict(), fitted(annotated, pool).state_dict())
 
 
 def test_a_picture_is_judged_alone_and_none_is_kept():
