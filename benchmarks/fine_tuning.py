@@ -6,7 +6,6 @@ alone, and embeds its whole set again. There are 58 splits, so a CPU needs hours
 
 import contextlib
 import io
-from functools import cache
 from unittest.mock import patch
 
 import numpy as np
@@ -31,20 +30,9 @@ CHANGES = [{"steps": 4 * CHOLEC.pretrain.steps}, {"anchor": 0.0}, {"anchor": 1.0
 def splits(name, size):
     """(the set that is learnt from, its annotated videos, the set that is scored, its videos)."""
     if name == "transfer":
-        return [
-            (
-                "official",
-                (*protocol.timelines("official"),),
-                "sparse",
-                [*protocol.timelines("sparse")],
-            )
-        ]
+        annotated, scored = protocol.timelines("official"), protocol.timelines("sparse")
+        return [("official", tuple(annotated), "sparse", list(scored))]
     return [(name, annotated, name, scored) for annotated, scored in protocol.splits(name, size)]
-
-
-@cache
-def backbone():
-    return pretrained_cnn(CHOLEC.pretrain, CHOLEC.video.size)
 
 
 def tuned_features(split, changes):
@@ -56,8 +44,9 @@ def tuned_features(split, changes):
         videos = [LabelledPictures(jpegs[video].__getitem__, labels[video]) for video in annotated]
         untuned = [protocol.videos(name)[video].clone for video in annotated]
         settings, phases = CHOLEC.pretrain.model_copy(update=changes), len(SETS[name].params.phases)
+        cnn = pretrained_cnn(settings, CHOLEC.video.size)
         with contextlib.redirect_stderr(io.StringIO()):
-            cnn = fine_tune(backbone(), videos, untuned, [], phases, settings, CHOLEC.seed)
+            cnn = fine_tune(cnn, videos, untuned, [], phases, settings, CHOLEC.seed)
         embedder, jpegs = Embedder(cnn), jpegs | protocol.pictures(SETS[other].folder)
         np.savez(path, **{video: embedder(each).half() for video, each in jpegs.items()})
     return {video: torch.from_numpy(rows).float() for video, rows in np.load(path).items()}
@@ -72,7 +61,7 @@ def using(split, changes):
 
 
 def teacher_scores(split):
-    """Each scored video's, and how many of their pictures are [outside, inside] x [flagged, all]."""
+    """Each scored video's, and their pictures' counts: [outside, inside] x [flagged, all]."""
     name, annotated, other, scored = split
     model, views = protocol.trained(name, labels_of(name, annotated)), np.zeros((2, 2))
     for video in scored if SETS[other].folder == "cholec6" else []:

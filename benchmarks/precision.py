@@ -3,11 +3,11 @@
 Needs $SURGPHASE_REAL_DATA. It uses the splits of six Cholec80 operations, with no pool.
 """
 
-import contextlib
 import io
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import baselines
 import numpy as np
@@ -16,8 +16,6 @@ import torch
 
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
-from surgphase.training.examples import Example
-from surgphase.training.teacher import train_teacher
 
 PARAMS, SET = protocol.CHOLEC, "official"
 ARITHMETIC = {"float32": {}, "default": {}, "AVX2": baselines.AVX2}
@@ -44,9 +42,9 @@ def features(name):
 
 def labels(trained_on, run_on, size):
     truth = protocol.truth(SET)
-    for labelled, others in protocol.splits(SET, size):
-        examples = [Example(trained_on[v].clone, torch.from_numpy(truth[v])) for v in labelled]
-        model = train_teacher(examples, [], len(PARAMS.phases), PARAMS.teacher, 0)
+    for annotated, others in protocol.splits(SET, size):
+        with patch.object(protocol, "videos", lambda _: trained_on):
+            model = protocol.trained(SET, protocol.labels_of(SET, annotated), pool=[]).teacher
         yield from ((truth[video], model.label(run_on[video]).phases) for video in others)
 
 
@@ -55,8 +53,7 @@ def main():
     pairs = [(name, name) for name in made] + [("float32", "default"), ("default", "AVX2")]
     print("| labelled | trained in | run in | accuracy / macro F1 | agrees with float32 |")
     for size in (1, 3):
-        with contextlib.redirect_stderr(io.StringIO()):
-            results = {(a, b): list(labels(made[a], made[b], size)) for a, b in pairs}
+        results = {(a, b): list(labels(made[a], made[b], size)) for a, b in pairs}
         joined = {pair: np.concatenate([p for _, p in each]) for pair, each in results.items()}
         for pair, each in results.items():
             accuracy, f1 = np.mean([protocol.scores(SET, *one) for one in each], 0)

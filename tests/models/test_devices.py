@@ -88,7 +88,7 @@ def test_every_stage_and_model_keeps_cudas_rules(tmp_path, monkeypatch):
     change_settings(
         tmp_path,
         checkpoint_seconds=0,
-        pretrain=short,
+        pretrain=short | {"fine_tune": True},
         teacher=short,
         student=short,
         arst=short | arst | {"extractor_steps": 1, "features": "tecno"},

@@ -94,6 +94,28 @@ def test_each_picture_is_read_once_for_several_steps(backbone, reuse, passed):
     assert len(read) == passed
 
 
+def test_a_run_that_resumes_within_a_later_bank_gets_the_same_batches():
+    def draw(count):
+        return torch.randint(10**6, (count,)), torch.rand(count, 1 + 16, 2)
+
+    settings = make_params(pretrain={"batch_size": 128}).pretrain
+    whole = list(training._batches(draw, settings, range(21), 0))
+    resumed = list(training._batches(draw, settings, range(11, 21), 0))
+    torch.testing.assert_close(resumed, whole[11:], rtol=0, atol=0)
+    uses = torch.cat([drawn for drawn, _ in whole[:16]]).unique(return_counts=True)[1]
+    assert uses.tolist() == [settings.reuse] * 512
+
+
+@pytest.mark.parametrize(("share", "patches"), [(0.25, 4), (1, 16)])
+def test_the_class_token_and_the_registers_are_never_dropped(share, patches):
+    torch.manual_seed(0)
+    tokens = torch.arange(5 + 16).expand(40, -1)[:, :, None]
+    kept = training._drop_patches(tokens, share)[:, :, 0]
+    assert kept[:, :5].tolist() == [[0, 1, 2, 3, 4]] * 40
+    assert {len(each.unique()) for each in kept} == {5 + patches}
+    assert len(kept.unique()) == 5 + 16
+
+
 def test_a_video_gives_pictures_by_how_much_of_it_has_a_phase(backbone):
     whole, from_whole, from_click = footage(0), [], []
     click = whole._replace(labels=np.r_[[-1] * 11, 0, 1, [2] * 11])

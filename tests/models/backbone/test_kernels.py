@@ -1,10 +1,10 @@
-import copy
 import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -50,16 +50,16 @@ def test_softmax_is_torchs(offset, scale):
 def test_a_layer_is_near_the_float_one(bias):
     torch.manual_seed(0)
     linear, x = nn.Linear(96, 40, bias).requires_grad_(False), torch.randn(3, 7, 96)
-    assert (IntegerLinear(linear)(x) - linear(x)).norm() < 0.02 * linear(x).norm()
+    layer = IntegerLinear(linear.weight, linear.bias)
+    assert (layer(x) - linear(x)).norm() < 0.02 * linear(x).norm()
 
 
 @needs_integers
 def test_sums_do_not_saturate_without_vnni():
     check = (
         "import torch; from surgphase.models.backbone.kernels import IntegerLinear\n"
-        "linear = torch.nn.Linear(384, 64, False); torch.nn.init.ones_(linear.weight)\n"
         "for rows in (1, 257):\n"
-        "    y = IntegerLinear(linear)(torch.ones(rows, 384))\n"
+        "    y = IntegerLinear(torch.ones(64, 384))(torch.ones(rows, 384))\n"
         "    torch.testing.assert_close(y, torch.full((rows, 64), 384.0))"
     )
     limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -71,8 +71,12 @@ def test_sums_do_not_saturate_without_vnni():
 @torch.inference_mode()
 def test_a_network_is_near_the_float_one(dtype):
     torch.manual_seed(0)
-    reference = create_network("vit_tiny_patch16_224", 64, depth=3)
-    network, pictures = copy.deepcopy(reference), torch.randn(5, 3, 64, 64)
+    network, pictures = (
+        create_network("vit_tiny_patch16_224", 64, depth=3),
+        torch.randn(5, 3, 64, 64),
+    )
+    reference = timm.create_model("vit_tiny_patch16_224", num_classes=0, img_size=64, depth=3)
+    reference.load_state_dict(network.state_dict())
     unfuse_attention(network, dtype)
     make_integer(network, dtype)
     assert sum(isinstance(each, IntegerLinear) for each in network.modules()) == 10

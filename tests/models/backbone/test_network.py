@@ -2,33 +2,47 @@ import pytest
 import timm
 import torch
 
-from surgphase.models.backbone.network import create_network, cut, unfuse_attention
+from surgphase.config.params import make_params
+from surgphase.models.backbone.cnn import CNN, Architecture, Embedder
+from surgphase.models.backbone.kernels import IntegerLinear, LeanAttention
+from surgphase.models.backbone.network import create_network, cut, unfreeze, unfuse_attention
+from surgphase.models.runtime import has_integers
 
 
 @pytest.mark.parametrize(
-    ("name", "shared"),
-    [
-        ("vit_tiny_patch16_224", True),
-        ("convnext_atto", True),
-        ("test_resnet", True),
-        ("mobilenetv3_small_050", True),
-        ("test_vit", False),
-        ("hrnet_w18_small", False),
-    ],
+    "name", ["vit_tiny_patch16_224", "convnext_atto", "test_resnet", "mobilenetv3_small_050"]
 )
-def test_trunk_and_top_together_are_timms_network(name, shared):
+def test_trunk_and_top_together_are_timms_network(name):
     torch.manual_seed(0)
     network = create_network(name, 64)
     size = {"img_size": 64} if "vit" in name else {}
     reference = timm.create_model(name, num_classes=0, **size).eval()
     reference.load_state_dict(network.state_dict())
     unfuse_attention(network, torch.float32)
-    trunk, top = cut(network, 0.7, 64)
+    tuned = unfreeze(network, 0.7)
+    trunk, top = cut(network)
     pictures = torch.randn(2, 3, 64, 64)
     torch.testing.assert_close(top(trunk(pictures)), reference(pictures), atol=1e-4, rtol=1e-4)
-    assert bool(list(trunk.parameters())) == shared
-    assert not any(each.requires_grad for each in trunk.parameters())
-    assert any(each.requires_grad for each in top.parameters())
+    assert not trunk(pictures).requires_grad
+    top(trunk(pictures))[0, 0].backward()
+    assert 0 < len(tuned) < len(list(reference.parameters()))
+    assert all(each.grad is not None for each in tuned.values())
+
+
+@pytest.mark.skipif(not has_integers(), reason="needs an x86 processor and no GPU")
+def test_the_default_backbone_takes_every_shortcut():
+    """They depend on how timm builds its blocks, and a change there would only make it slower."""
+    name = make_params().pretrain.backbone
+    shape = Architecture(name, 28, 0.85, [0.5] * 3, [0.25] * 3, int8=True)
+    network = Embedder(CNN(shape, shape.create().state_dict()))._network
+    assert all(type(block.attn) is LeanAttention for block in network.blocks)
+    assert sum(type(each) is IntegerLinear for each in network.modules()) == 4 * 12 - 2
+    assert all(type(block.mlp.act) is torch.nn.Identity for block in network.blocks[1:])
+    shapes = []
+    for part in (network.blocks[-1].attn, network.blocks[-1].mlp):
+        part.register_forward_hook(lambda _, __, tokens: shapes.append(tokens.shape))
+    network(torch.zeros(2, 3, 28, 28))
+    assert shapes == [(2, 1, 384)] * 2
 
 
 @pytest.mark.parametrize("frozen", [0, 0.5, 0.99])
@@ -51,8 +65,10 @@ def test_the_shortcuts_change_no_kind_of_transformer(name, options, frozen):
         torch.nn.init.normal_(weight, std=0.3)
     reference.load_state_dict(network.state_dict())
     unfuse_attention(network, torch.float32)
-    trunk, top = cut(network, frozen, 48)
+    unfreeze(network, frozen)
+    trunk, top = cut(network)
     pictures = torch.randn(2, 3, 48, 48)
+    assert not trunk(pictures).requires_grad
     torch.testing.assert_close(top(trunk(pictures)), reference(pictures), atol=1e-4, rtol=1e-4)
 
 
@@ -63,18 +79,15 @@ def test_networks_that_timm_groups_badly_or_not_at_all_tune_their_last_blocks(na
     monkeypatch.setattr("timm.layers.weight_init._trunc_normal_", lambda *_: None)  # It is slow.
     torch.manual_seed(0)
     network = create_network(name, 64)
-    trunk, top = cut(network, 0.85, 64)
-    pictures = torch.randn(1, 3, 64, 64)
-    features = top(trunk(pictures))
-    torch.testing.assert_close(features, network(pictures))
-    features[0, 0].backward()
+    unfreeze(network, 0.85)
+    network(torch.randn(1, 3, 64, 64))[0, 0].backward()
     tuned = sum(each.numel() for each in network.parameters() if each.grad is not None)
     assert 0.05 < tuned / sum(each.numel() for each in network.parameters()) < 0.6
 
 
 def test_lean_attention_gives_timms_gradients():
     torch.manual_seed(0)
-    network = create_network("vit_tiny_patch16_224", 48, depth=2)
+    network = create_network("vit_tiny_patch16_224", 48, depth=2).requires_grad_()
     reference = timm.create_model("vit_tiny_patch16_224", num_classes=0, img_size=48, depth=2)
     reference.load_state_dict(network.state_dict())
     unfuse_attention(network, torch.float32)

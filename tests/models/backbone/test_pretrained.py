@@ -3,9 +3,12 @@ import io
 import json
 import re
 import threading
+import warnings
+from contextlib import suppress
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -70,7 +73,7 @@ def assert_gives(cnn, reference):
 
 def test_a_local_file_gives_every_weight(tmp_path):
     path = write_backbone(tmp_path / "w.safetensors")
-    state = load(weights=path).pretrained
+    state = load(weights=path).weights
     assert all(torch.equal(state[name], tensor) for name, tensor in load_file(path).items())
 
 
@@ -96,10 +99,19 @@ def test_the_backbone_is_found_in_a_checkpoint(saved, layout):
     assert_gives(load(weights=saved(layout(ours.state_dict(), stock(seed=1).state_dict()))), ours)
 
 
-def test_the_old_file_format_and_half_precision_are_read(saved):
+def test_half_precision_is_read(saved):
     ours = stock().half()
+    assert_gives(load(weights=saved(ours.state_dict())), ours.float())
+
+
+def test_the_old_file_format_is_refused_with_a_conversion_that_works(saved):
+    ours = stock()
     path = saved(ours.state_dict(), _use_new_zipfile_serialization=False)
-    assert_gives(load(weights=path), ours.float())
+    with pytest.raises(
+        UserError, match=r"before 1\.6.*torch\.load\(OLD, 'cpu', weights_only=False"
+    ):
+        load(weights=path)
+    assert_gives(load(weights=saved(torch.load(path, "cpu", weights_only=False))), ours)
 
 
 def test_two_networks_need_a_prefix(saved):
@@ -211,6 +223,38 @@ def test_what_is_no_checkpoint_is_refused(tmp_path, name):
         load(weights=tmp_path / name)
 
 
+def test_a_file_that_is_cut_short_or_garbled_loads_or_gets_a_plain_message(saved):
+    path = saved(stock().state_dict())
+    whole, random = np.fromfile(path, np.uint8), np.random.default_rng(0)
+    for length in (1, 20, 300, 5000, len(whole) - 9):
+        whole[:length].tofile(path)
+        with pytest.raises(UserError, match=r"checkpoint\.pth.*damaged"):
+            load(weights=path)
+    for _ in range(30):
+        garbled = whole.copy()
+        garbled[random.integers(3000)] = random.integers(256)
+        garbled.tofile(path)
+        with suppress(UserError), warnings.catch_warnings(action="ignore"):
+            load(weights=path)
+
+
+@pytest.mark.parametrize("error", [TypeError, RuntimeError])
+@pytest.mark.parametrize(
+    "broken",
+    [
+        "torch.load",
+        "torch.serialization.get_unsafe_globals_in_checkpoint",
+        "timm.create_model",
+        "timm.models._builder.load_pretrained",
+    ],
+)
+def test_a_librarys_fault_is_not_blamed_on_the_file(saved, monkeypatch, broken, error):
+    path = saved(stock().state_dict())
+    monkeypatch.setattr(broken, Mock(side_effect=error("changed")))
+    with pytest.raises(error, match="changed"):
+        load(weights=path)
+
+
 @pytest.mark.parametrize(
     ("changes", "fault"),
     [
@@ -257,6 +301,7 @@ def hub(tmp_path, monkeypatch):
         )
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", constants.DEFAULT_ETAG_TIMEOUT)
         monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         monkeypatch.setenv("HF_TOKEN", "secret")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -292,6 +337,12 @@ def test_a_checkpoint_on_the_hub_is_named_by_its_file(hub, saved):
 def test_a_failed_download_gives_its_cause_and_the_hosts(hub, status, cause):
     hub.status = status
     with pytest.raises(UserError, match=rf"{cause}.*huggingface\.co.*hf\.co.*pretrain\.weights"):
+        load()
+
+
+def test_a_fault_in_the_hubs_client_is_not_blamed_on_the_firewall(hub, monkeypatch):
+    monkeypatch.setattr(pretrained, "hf_hub_download", Mock(side_effect=KeyError("changed")))
+    with pytest.raises(KeyError, match="changed"):
         load()
 
 

@@ -4,13 +4,11 @@ Every weight of the network must come from the file. All else in that part of th
 head, since leftover blocks mean that it belongs to another network.
 """
 
-import pickle
 import re
-import struct
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import torch
@@ -26,9 +24,7 @@ from surgphase.models.weights import State
 _HEAD = re.compile(r"(\w*heads?|head_\w+|fc|classifier|pre_logits|AuxLogits|decoder\w*)(\.|$)")
 _PREFERRED = re.compile(r"teacher|(^|[._])ema")  # The averaged one of two copies, by convention
 _NOTES = ("argparse.", "numpy.", "pathlib.")  # Types in which checkpoints note how they were made
-# What the readers raise on bad bytes. Anything else is a fault in the software, not in the file.
-_DAMAGE = (pickle.UnpicklingError, SafetensorError, zipfile.BadZipFile, struct.error, EOFError)
-_DAMAGE += (RuntimeError, ValueError, LookupError, AssertionError)
+_LEGACY = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # Opens the format before zip
 
 
 def read_checkpoint(
@@ -40,7 +36,7 @@ def read_checkpoint(
     """
     wanted = network.state_dict()
     parts: dict[str, State] = defaultdict(dict)
-    for key, tensor in _flattened(_unpickled(path)):
+    for key, tensor in _flattened(_contents(path)):
         for start in [0, *(dot.end() for dot in re.finditer(r"\.", key))]:
             parts[key[:start]][key[start:]] = tensor
     if not parts:
@@ -75,25 +71,41 @@ class _Note:
         pass
 
 
-def _unpickled(path: Path) -> object:
+def _contents(path: Path) -> object:
     try:
+        with path.open("rb") as file:
+            start = file.read(16)
         if path.suffix.lower() == ".safetensors":
             return weights_and_gate(load_file(path))[0]
-        foreign = ["argparse.Namespace"]  # The format before torch 1.6 cannot be asked.
-        if zipfile.is_zipfile(path):
-            foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        if not (code := [name for name in foreign if not name.startswith(_NOTES)]):
-            with torch.serialization.safe_globals([(_Note, name) for name in foreign]):
-                return torch.load(path, map_location="cpu", weights_only=True)
-        cause = f"it would run {_few(sorted(code))}"
     except OSError as error:
         raise UserError(f"it cannot be read ({error}). Check its permissions and disk.") from None
-    except _DAMAGE as error:
-        cause = type(error).__name__
+    except SafetensorError as error:
+        raise UserError(f"it is damaged ({error}). Download it again.") from None
+    if _LEGACY in start:
+        raise UserError(
+            "it has the format of torch before 1.6, which cannot be read without running its code. "
+            "If you trust it, convert it: `torch.save(torch.load(OLD, 'cpu', weights_only=False), "
+            "NEW)`."
+        )
+    try:
+        return _unpickled(path)
+    except Exception as error:  # A damaged pickle fails in any way.
+        with NamedTemporaryFile() as sound:  # If this one fails too, the file is not at fault.
+            torch.save(torch.ones(1), sound.name)
+            _unpickled(Path(sound.name))
+        cause = error if isinstance(error, UserError) else type(error).__name__
     raise UserError(
         f"it is damaged, or holds more than weights ({cause}). Download it again, or save only "
         "the network's `state_dict()`."
     )
+
+
+def _unpickled(path: Path) -> object:
+    foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    if code := [name for name in foreign if not name.startswith(_NOTES)]:
+        raise UserError(f"it would run {_few(sorted(code))}")
+    with torch.serialization.safe_globals([(_Note, name) for name in foreign]):
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _flattened(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -6,7 +6,7 @@ Only running one imports timm, which takes a second that a stage with cached fea
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import batched, groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +21,12 @@ from surgphase.models.backbone.migration import Gated, weights_and_gate
 from surgphase.models.runtime import device, has_integers, parallel_map, pictures_at_once, precision
 from surgphase.models.weights import State, fitting, read_weights, write_weights
 from surgphase.video.preprocessing import pixels
+lazy from surgphase.models.backbone.network import (
+    create_network,
+    make_integer,
+    timm_arguments,
+    unfuse_attention,
+)
 
 
 @dataclass(frozen=True)
@@ -36,8 +42,6 @@ class Architecture:
 
     def create(self, **loading: Any) -> nn.Module:
         """A new network on the CPU, with random weights unless `loading` tells timm otherwise."""
-        from surgphase.models.backbone.network import create_network, timm_arguments
-
         return create_network(self.name, self.size, **timm_arguments(self.arguments), **loading)
 
     @property
@@ -52,8 +56,6 @@ class Architecture:
 
     def quantise(self, network: nn.Module) -> None:
         """Give its frozen blocks 8-bit arithmetic, if its features and this machine allow."""
-        from surgphase.models.backbone.network import make_integer
-
         if self.int8 and has_integers():
             make_integer(network, precision())
 
@@ -82,8 +84,6 @@ class CNN:
 
     def network(self) -> nn.Module:
         """A new one with these weights, on this machine's device."""
-        from surgphase.models.backbone.network import unfuse_attention
-
         with fitting(f"the CNN {self.architecture.name}"):
             network = self.architecture.create()
             network.load_state_dict(self.weights)
@@ -126,8 +126,7 @@ class Embedder:
                 repeats.append(sum(1 for _ in run))
                 yield jpeg
 
-        remaining = distinct()
-        batches = iter(lambda: list(islice(remaining, pictures_at_once())), [])
+        batches = batched(distinct(), pictures_at_once(), strict=False)
         # Arrays, since many small tensors kept among large ones fragment the heap.
         done = [each.numpy().copy() for each in parallel_map(self.batch, batches)]
         return torch.from_numpy(np.concatenate(done).repeat(repeats, 0)) if done else torch.empty(0)

@@ -6,18 +6,15 @@ the bits of floats as integers, since only that kind of search becomes vector in
 """
 
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy import float32, int16, int32, uint32
 from numpy.typing import NDArray
 from torch import Tensor, nn
+lazy from timm.layers.attention import Attention
 
 from surgphase.models.runtime import compiled, device, has_integers, precision
-
-if TYPE_CHECKING:
-    from timm.layers.attention import Attention
 
 Floats = NDArray[float32]
 

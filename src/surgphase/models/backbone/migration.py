@@ -12,7 +12,7 @@ _DETECTOR, _UNTUNED = f"{_GATE}outside.", f"{_GATE}untuned."
 
 
 def weights_and_gate(state: State) -> tuple[State, State]:
-    """From a CNN's file. In an earlier format's, the groups are `pretrained/` and the tuned `0/`."""
+    """From a CNN's file. An earlier format has the groups `pretrained/` and the tuned `0/`."""
     if pretrained := _below("pretrained/", state):
         tuned = _below("0/", state)
         own = {name: tuned.pop(name) for name in pretrained.keys() & tuned}

@@ -5,7 +5,7 @@ It always stays in evaluation mode: batches from a few videos would spoil BatchN
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any, TypeGuard
 
@@ -73,7 +73,7 @@ def make_integer(network: nn.Module, dtype: torch.dtype) -> None:
     quarter of all the squared error.
     """
     for name, block in list(network.named_modules()):
-        if type(block) is not Block or any(each.requires_grad for each in block.parameters()):
+        if type(block) is not Block or _learns(block):
             continue
         _replace_layers(block.attn)
         mlp = block.mlp
@@ -110,6 +110,23 @@ def unfreeze(network: nn.Module, frozen: float) -> dict[str, nn.Parameter]:
     for parameter in chain(*blocks[first:]):
         parameter.requires_grad_()
     return {name: each for name, each in network.named_parameters() if each.requires_grad}
+
+
+def cut(network: nn.Module) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+    """Take it apart into a frozen trunk, and a top that gives features from the trunk's result.
+
+    Only a plain vision transformer is known to be a chain. Of any other, the top is all of it.
+    """
+    if type(network) is not VisionTransformer or _learns(network.patch_embed):
+        return nn.Identity(), network
+    first = sum(not _learns(block) for block in network.blocks)
+    top = nn.Sequential(*network.blocks[first:], network.norm)
+    network.blocks, network.norm = network.blocks[:first], nn.Identity()
+    return network.forward_features, lambda tokens: network.forward_head(top(tokens))
+
+
+def _learns(module: nn.Module) -> bool:
+    return any(each.requires_grad for each in module.parameters())
 
 
 def _blocks(network: Any) -> list[list[Tensor]]:

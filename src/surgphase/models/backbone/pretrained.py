@@ -12,6 +12,7 @@ import timm
 import torch
 from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
@@ -174,9 +175,7 @@ def _download(key: str, repository: str, files: Sequence[str]) -> Path:
                 if isinstance(error, LocalEntryNotFoundError):  # The hub did not answer.
                     raise
         cause = "there is no such file"
-    except TypeError, AttributeError, NameError, ImportError:  # Faults in the software
-        raise
-    except Exception as error:  # The client lets through those of whichever HTTP library it uses.
+    except (httpx.HTTPError, OSError, RuntimeError, ValueError) as error:
         cause = _cause(error)
     raise UserError(
         f"{key}: could not download {files[0]} from {constants.ENDPOINT}/{name}: {cause}. "
