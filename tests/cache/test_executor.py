@@ -78,7 +78,7 @@ def test_the_pipeline_and_a_study_give_the_same_results_though_workers_are_lost(
     shutil.rmtree(root / "work/frames")
     shutil.rmtree(root / "work/results/labels")
     with subprocess.Popen(["dvc", "repro"], cwd=root, env=ENVIRONMENT) as pipeline:
-        for entry, count in ((r"frames\.arrow", 2), (r"features\.parquet", 5)):
+        for entry, count in ((r"frames\.arrow", 2), (r"features\.parquet", 2)):
             worker = cluster.worker(**environment(count, kill_at=entry))
             assert worker.wait(300) == -9
         cluster.worker()

@@ -6,6 +6,7 @@ from bundles import rebundle
 
 from surgphase.errors import UserError
 from surgphase.inference.bundle import FORMAT, INDEX, Bundle
+from surgphase.models.teacher import Teacher
 
 
 @pytest.fixture
@@ -79,7 +80,7 @@ def test_a_folder_that_is_no_bundle(tmp_path):
 def test_a_new_export_leaves_no_old_weights_and_is_never_mixed_with_them(model_folder, folder):
     opened = Bundle(folder)
     rebundle(model_folder, folder, student=model_folder / opened.files("teacher").temporal)
-    assert not Bundle(folder).temporal("student").causal
+    assert isinstance(Bundle(folder).temporal("student"), Teacher)
     assert len(list(folder.glob("student-*"))) == 1
     with pytest.raises(UserError, match="has been replaced"):
         opened.temporal("student")

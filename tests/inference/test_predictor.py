@@ -109,12 +109,12 @@ def test_the_teacher_judges_by_its_own_cnn_when_the_student_has_another(
         mock.patch.object(Teacher, "unfamiliar", return_value="odd") as judge,
         mock.patch.object(Student, "label") as label,
     ):
-        label.side_effect = lambda x: (np.zeros(len(x), int), np.ones(len(x)))
+        label.side_effect = lambda x, _: (np.zeros(len(x), int), np.ones(len(x)))
         timeline = surgphase.load(tmp_path / "model").predict(operation_video, "student")
     assert {each.confidence for each in timeline.segments} == {0}
     jpegs = [each.jpeg for each in Playback(operation_video, bundle.video).samples()]
-    assert torch.equal(judge.call_args.args[-1], Embedder(cnn)(jpegs))
-    assert torch.equal(label.call_args.args[-1], Embedder(other)(jpegs))
+    assert torch.equal(judge.call_args.args[0].features, Embedder(cnn)(jpegs))
+    assert torch.equal(label.call_args.args[0], Embedder(other)(jpegs))
 
 
 def test_a_model_that_is_not_causal_is_refused_before_the_source_opens(model_folder, tmp_path):

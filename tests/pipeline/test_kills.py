@@ -20,7 +20,7 @@ from surgphase.errors import UserError
 KILLS = [
     (r"frames\.arrow", 3, "Running stage 'frames'"),
     (r"features\.parquet", 3, "Running stage 'frames'"),
-    (r"checkpoints/teacher/.*/fold1\.", 6, "Running stage 'embed'"),
+    (r"checkpoints/self_train/.*/fold1\.", 6, "Running stage 'embed'"),
     (r"outputs/labels", 2, "Resuming after step 5 of"),
     (r"checkpoints/student", 12, "Running stage 'pseudo_label'"),
     (r"bundle\.json", 1, "Resuming after step 11 of"),

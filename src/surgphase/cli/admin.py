@@ -53,7 +53,6 @@ def init(
     ] = False,
 ) -> None:
     """Make a workspace, with git and DVC set up."""
-
     if upgrade and preset:
         raise UserError("--upgrade keeps your settings. Use --preset in a new folder instead.")
     if bundle and (upgrade or preset):
@@ -91,7 +90,6 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print what was found as JSON.")] = False,
 ) -> None:
     """Say what the pipeline will make of data/, before it starts. Exits with 1 on a problem."""
-
     params = read_params()
     found = inspect_data(params)
     lines, stops = preflight.preflight(found, params)
@@ -107,7 +105,6 @@ def confirm(
     videos: Annotated[list[str], typer.Argument(metavar="VIDEO...", help="Their names.")],
 ) -> None:
     """Accept recordings that have replaced others, with the annotations of those."""
-
     inventory.confirm(read_params(), videos)
     print("Confirmed. Go on with `dvc repro`.")
 
@@ -116,7 +113,6 @@ def purge(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
 ) -> None:
     """Remove the pictures, features and labels of videos that were deleted from data/videos/."""
-
     videos = purging.purge(read_params(), dry_run=dry_run)
     for name in videos:
         print(name if name.isprintable() else ascii(name))
@@ -135,7 +131,6 @@ def purge(
 
 def recover() -> None:
     """Mend DVC's lock files, if `dvc repro` refuses to start after a crash or a full disk."""
-
     read_params()
     if broken := recovery.recover():
         print(f"dvc.lock could not be read, and is now {broken}.")
@@ -146,7 +141,6 @@ def demo(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder for the demo.")],
 ) -> None:
     """Run the whole pipeline on synthetic operations, in a workspace of their own."""
-
     if not (folder / MARKER).exists() and any(folder.glob("*")):
         raise UserError(f"{folder} holds other files. Name a new or empty folder for the demo.")
     folder.mkdir(parents=True, exist_ok=True)

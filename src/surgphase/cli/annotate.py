@@ -25,7 +25,6 @@ def annotate(
     ] = False,
 ) -> None:
     """Annotate videos, and correct the model's labels, in a browser."""
-
     read_params()
     print("Looking through the workspace...", flush=True)
 

@@ -29,7 +29,6 @@ def cut(
 
     Outside views are blurred. Text that is burnt into the picture stays.
     """
-
     count, failed = 0, False
     for each in cutting.cut(read_params(), videos or [], out, phase):
         if isinstance(each, cutting.Clip):

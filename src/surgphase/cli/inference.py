@@ -29,7 +29,6 @@ FrameRate = Annotated[
 
 def start_predictor(bundle: Bundle, using: Using) -> Predictor:
     """This loads torch, which takes seconds, so check the command's arguments first."""
-
     predictor = Predictor(bundle)
     if delay := predictor.delay(using):
         typer.echo(f"note: {using} looks up to {delay:g} s ahead before it decides.", err=True)
@@ -60,7 +59,6 @@ def predict(
     frame_rate: FrameRate = None,
 ) -> None:
     """Write the phases of each video to <stem>.csv. A bad video does not stop the others."""
-
     bundle = Bundle(model)
     bundle.files(using)
     settings = with_frame_rate(bundle.video, frame_rate)
@@ -119,7 +117,6 @@ def live(
     frame_rate: FrameRate = None,
 ) -> None:
     """Print each sample's time, phase and confidence as a JSON line, as soon as it is known."""
-
     if give_up_after is not None and not give_up_after >= 0:
         raise UserError("--give-up-after must be 0 or more seconds.")
     bundle = Bundle(model)

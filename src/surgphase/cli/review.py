@@ -33,7 +33,6 @@ INDENT = "   "
 @review.command("next")
 def next_videos(count: Count = 5, as_json: Json = False) -> None:
     """Rank the videos most worth annotating, with their most doubtful stretches."""
-
     params = read_params()
     labelled = current(*sound_inventory(params), params, gaps=True)
     ranked = suggestions(labelled, params.seed)
@@ -74,7 +73,6 @@ def export_videos(
     as_json: Json = False,
 ) -> None:
     """Write a Label Studio project, ELAN files and WebVTT to review/."""
-
     result = export(read_params(), videos or [], count, blur=blur)
     if as_json:
         print(json.dumps(asdict(result), indent=2, default=str))
@@ -122,7 +120,6 @@ def import_files(
     as_json: Json = False,
 ) -> None:
     """Store in data/labels/ what the reviewer changed or confirmed."""
-
     params = read_params()
     if not (paths := files or folder.edited_files()):
         raise UserError(

@@ -32,7 +32,6 @@ def score(
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Compare two folders of annotations, in any format that the pipeline reads."""
-
     for option, rate in (
         ("--frame-rate", frame_rate),
         ("--predicted-frame-rate", predicted_frame_rate),
@@ -61,7 +60,6 @@ def score(
 
 def _settings() -> tuple[list[str], LabelSettings]:
     """A workspace's, or none. Many other projects have a `params.yaml` too."""
-
     if workspace.PARAMS.exists():
         try:
             params = read_params()

@@ -34,7 +34,6 @@ def study(
     ] = None,
 ) -> None:
     """Rerun the papers' experiments on this workspace's videos, and write outputs/study/."""
-
     counts = None if sizes is None else _numbers("--sizes", sizes, least=1)
     if arst and bands is None:
         bands = PAPER_BANDS

@@ -92,7 +92,6 @@ def stretches(video: Labelled, case: Case, phase: str | None) -> list[Stretch]:
 
 def read_detector(params: Params) -> Detector:
     """The teacher's, on the features of its CNN."""
-
     if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
         raise UserError(f"there is no teacher to find the outside views. {RERUN}")
     cnn, teacher = CNN.read(workspace.CNN), read_teacher()

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 
 import psutil
 lazy from joblib import cpu_count
@@ -20,12 +21,17 @@ def prepare_process() -> None:
     # Full collections find next to nothing among the objects of torch and timm, and take a third
     # of the time spent importing them and exiting. Young garbage is collected as often as before.
     gc.set_threshold(*gc.get_threshold()[:2], 100)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    """Unless torchvision has brought in Triton, which would report its objects as leaked."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def usable_cores() -> int:
     """Those that it is allowed on, or fewer if its container has a quota of processor time."""
-
     return int(cpu_count())
 
 

@@ -177,7 +177,6 @@ def _read_workbook(path: Path) -> dict[str, list[Row]]:
 
 def _fill_merged(rows: list[list[str]], sheet: Any) -> None:
     """A cell that is merged over several rows is stored in the first alone."""
-
     with sheet._get_source() as source:  # openpyxl lists them only if it loads every cell.
         merged = re.findall(rb"<(?:\w+:)?mergeCell [^>]*?ref=.([A-Z]+\d+:[A-Z]+\d+)", source.read())
     for cells in merged:

@@ -33,7 +33,6 @@ class Segmenter:
         unfamiliar: bool = False,
     ) -> Timeline:
         """From features [T, D]."""
-
         known = torch.from_numpy(self.known(len(features)))
         return self.timeline(model.label(features, known), source, unfamiliar)
 

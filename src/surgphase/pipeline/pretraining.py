@@ -21,7 +21,6 @@ lazy from surgphase.training.cnn import LabelledPictures, fine_tune
 
 def starting_cnn(videos: Sequence[Operation], params: Params) -> CNN:
     """Another's model's, or the backbone. It keeps 8 bits only if these videos bear them."""
-
     if base := _base_cnn(params):
         int8 = base.architecture.int8 and params.pretrain.int8
         cnn = replace(base, architecture=replace(base.architecture, int8=int8))
@@ -35,7 +34,6 @@ def starting_cnn(videos: Sequence[Operation], params: Params) -> CNN:
 
 def tuned_cnn(videos: Sequence[Operation], params: Params, journal: Journal = NO_JOURNAL) -> CNN:
     """Fine-tuned on the timelines of the training videos, and validated on the others'."""
-
     train, val = ([each for each in videos if each.split == split] for split in ("train", "val"))
     cnn = starting_cnn(train, params)
     untuned = embed(cnn, train, params.video)

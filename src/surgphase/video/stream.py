@@ -115,7 +115,6 @@ def open_source(source: str, timeout: float, ca_file: str | None = None) -> Inpu
 
 def _playlist(trusted: ssl.SSLContext, timeout: float, url: str) -> str | None:
     """If `url` leads to an HLS playlist, its final address, from which the names in it count."""
-
     with (
         suppress(httpx.HTTPError, httpx.InvalidURL),  # FFmpeg then says what is wrong.
         httpx.stream("GET", url, verify=trusted, timeout=timeout, follow_redirects=True) as reply,
@@ -127,7 +126,6 @@ def _playlist(trusted: ssl.SSLContext, timeout: float, url: str) -> str | None:
 
 def _fetch(trusted: ssl.SSLContext, timeout: float, url: str, options: dict[str, str]) -> bytes:
     """Raises Break."""
-
     headers = {}
     if "end_offset" in options:
         headers["Range"] = f"bytes={options['offset']}-{int(options['end_offset']) - 1}"

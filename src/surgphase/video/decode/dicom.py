@@ -110,7 +110,6 @@ def video_stream(path: Path) -> tuple[list[Extent], float | None]:
 
 def _header(file: BinaryIO) -> _Header:
     """Leaves the file at its pixel data."""
-
     reason = "has no readable DICOM header. Export it again."
     with (
         parsing(reason, InvalidDicomError, BytesLengthException, *_MALFORMED),
