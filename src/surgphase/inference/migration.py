@@ -41,7 +41,9 @@ CONSTANTS = {
 FILTER = {"states": 3, "abandoned": 0.3, "unseen": 3e-4, "withdrawal": 0.1, "starting": 8.0}
 FILTER |= {"found": 0.8, "false_alarms": 0.02, "views": 45.0}
 FILTERING = ("weight", "inertia", "rate", "cut", "hysteresis", "idle")  # It stored these.
-WHITENED = 1.6  # Whitened features are about this much longer than they were in format 2.
+# Its prototypes were learnt at this shrinkage, and show less of a phase than today's.
+SEMI_MARKOV = {"shrinkage": 0.5, "signal": 0.45}
+WHITENED = SEMI_MARKOV["shrinkage"] ** -0.5  # Whitened features are this much longer than its were.
 BEST = 1 / 12  # The most typical pictures lie about this share of `reach` above `usual`.
 NEW = ("network", "components")  # The teacher's parts that start as zeros
 # For format 1
@@ -60,6 +62,7 @@ def read_temporal(path: Path) -> Teacher | Student | Refiner:
     state = _renamed(_from_format_1(state) if version == 1 else state)
     if arguments["priors"] and MODELS.get(arguments.get("kind")) is Teacher:
         create = Format1Teacher if version == 1 else create
+        arguments |= SEMI_MARKOV
     elif "probe.prior.length" in state:
         filtering = dict(zip(FILTERING, state["probe.filtering"].tolist(), strict=True))
         # To expect changes sooner is to take the phases for shorter.

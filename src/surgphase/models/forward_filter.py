@@ -17,7 +17,7 @@ class Filtering(PriorHyperparameters):
     weight: float = 120.0  # A typical phase counts as this many scores.
     inertia: float = 0.4  # What the training videos' mean weighs in a running mean, in phases
     states: int = 3  # The filter passes through these in a phase, so very short ones are unlikely.
-    hysteresis: float = 6.0  # Another phase is reported once it is this many times as likely.
+    hysteresis: float = 4.0  # Another phase is reported once it is this many times as likely.
     abandoned: float = 0.3  # The probability that a long pause ends an unfinished operation
     idle: float = 1.0  # 0 if every moment belongs to one operation
 
