@@ -28,6 +28,9 @@ def test_the_causal_probe_is_a_ridge_classifier_with_balanced_phases():
     ridge = Ridge(PENALTY / 2).fit(x, np.eye(3)[y] - 1 / 3, 1 / (3 * np.bincount(y)[y]))
     np.testing.assert_allclose(probe.weight.T, ridge.coef_, atol=1e-5)
     np.testing.assert_allclose(probe.bias, ridge.intercept_, atol=1e-5)
+    features = torch.cat([each.features() for each in videos])
+    means = torch.stack([features[y == phase].mean(0) for phase in range(3)])
+    torch.testing.assert_close(probe.class_means, probe.standardise(means))
 
 
 def counted(phases, videos):

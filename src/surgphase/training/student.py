@@ -92,7 +92,7 @@ class Trainer:
         journal: Journal,
         predict: Callable[[Tensor], object] | None = None,
     ) -> None:
-        """Train a part of the model. It is validated by `predict`, or else by the whole's phases."""
+        """Train a part of the model. Validation scores `predict`, or else the whole model."""
         model, examples, validation = self._model, self._examples, self._validation
         predict = predict or (lambda features: model.label(features).phases)
 
@@ -117,13 +117,14 @@ class Trainer:
 
     def calibrate(self) -> None:
         """On the manual labels of videos that the classifier did not learn, if there are any."""
+        if len(self._unseen) < 2:
+            return
         judged = []
-        for emissions, each in zip(self._unseen, self._examples, strict=False):
-            if each.manual and len(self._examples) > 1:
+        for emissions, each in zip(self._unseen, self._examples, strict=True):
+            if each.manual:
                 stream = self._model.stream()
                 judged.append((stream.decide(emissions).then(stream.finish()), each.scorable))
-        if judged:
-            self._model.calibrate(*fit_calibration(judged))
+        self._model.calibrate(*fit_calibration(judged))
 
 
 @torch.no_grad()
@@ -146,7 +147,7 @@ def fit_probe(model: CausalModel, examples: Sequence[Example]) -> list[Emissions
     weights = sample_weights((each.labels for each in examples), model.phases)
     _solve(probe, moments.sum(0), weights.sum())
 
-    unseen = {}
+    unseen: dict[int, Emissions] = {}
     for group, own in zip(groups, moments, strict=True):
         other = copy.deepcopy(probe)
         if (others := weights.sum() - weights[group].sum()) >= WHOLE:

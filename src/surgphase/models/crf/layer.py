@@ -121,7 +121,7 @@ class _LogLikelihood(torch.autograd.Function):
             some, every = (forward_backward(arrays[0], each, chain) for each in (allowed, anything))
             possible = some[0] > -math.inf
             value = some[0] - every[0] if possible else -math.inf
-            marginals, counts = (possible * (some[n] - every[n]) for n in (1, 2))
+            marginals, counts = possible * (some[1] - every[1]), possible * (some[2] - every[2])
             slopes = marginals, marginals[0], counts, marginals[-1]
             for tensor, slope in zip(ctx.slopes, slopes, strict=True):
                 tensor.copy_(torch.from_numpy(slope))
