@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from mock_gpu import mock_gpu
 from PIL import Image
 from safetensors.torch import load_file
 from torch.nn import functional as F
@@ -140,6 +141,21 @@ def test_a_picture_that_stays_on_screen_is_embedded_once(backbone, monkeypatch):
     monkeypatch.setattr(embedder, "batch", lambda jpegs: seen.extend(jpegs) or batch(jpegs))
     assert torch.equal(embedder([a, a, a, b, a, a]), expected)
     assert seen == [a, b, a]
+
+
+def test_a_transformer_is_tuned_alike_on_a_gpu():
+    torch.manual_seed(0)
+    small = {"depth": 2, "embed_dim": 24}
+    shape = Architecture("vit_tiny_patch16_224", SIZE, 0.5, [0.5] * 3, [0.25] * 3, False, small)
+    cnn = CNN(shape, shape.create().state_dict())
+
+    def result():
+        return features(tune(cnn, [footage(0)], batch_size=4, learning_rate=0.01), footage(1))
+
+    with mock_gpu():
+        on_gpu = result()
+    moved = (on_gpu - features(cnn, footage(1))).norm()
+    assert (on_gpu - result()).norm() < moved / 4
 
 
 def test_an_integer_transformer_is_tuned_and_no_picture_affects_another():
