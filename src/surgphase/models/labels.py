@@ -1,4 +1,4 @@
-"""A video's labels [T]: a phase's index, the number of phases for no operation, or -1 if unknown."""
+"""Labels [T]: a phase's index, the number of phases for no operation, or -1 where unknown."""
 
 from collections.abc import Iterable
 

@@ -19,6 +19,7 @@ from surgphase.models.outside import OutsideDetector
 from surgphase.models.priors import PriorHyperparameters, TransitionPrior
 
 LONGEST = 64  # In units. It bounds the decoder's work: a longer phase is read as several segments.
+STEEP = 0.2  # A block in which a probability changes by this much is divided again.
 
 
 @dataclass(frozen=True)
@@ -26,22 +27,23 @@ class Hyperparameters(PriorHyperparameters):
     """Lengths are in units of about a typical phase, so they suit any procedure and rate."""
 
     shrinkage: float = 0.1  # Added to an operation's covariance, in mean variances
-    signal: float = 0.56  # The part of a score's deviation that comes from the phase
+    signal: float = 0.59  # The least part of a score's deviation that comes from the phase
     clip: float = 1.15  # No sample's scores count for more than this many times the median one's.
-    trend: float = 0.45  # The weight of how a phase's look changes as it goes
+    trend: float = 0.38  # The weight of how a phase's look changes as it goes
     short: float = 3.5  # In a shorter recording, the mean features say which phases it holds.
-    evidence: float = 9.5  # The independent pictures in a unit
-    saturation: float = 1.3  # A segment this long counts its emissions by half.
-    spread: float = 0.9  # Of a duration's logarithm
+    appearance: float = 15.0  # The independent directions in which patients' mean features differ
+    evidence: float = 10.5  # The independent pictures in a unit
+    saturation: float = 1.15  # A segment this long counts its emissions by half.
+    spread: float = 0.75  # Of a duration's logarithm
     pace: float = 0.3  # The unit grows with this power of a recording's length.
-    blocks: int = 8  # In a unit: the decoder's resolution
+    blocks: int = 8  # In a unit: the first pass's resolution
     pseudo_label: float = 0.5  # The sample weight of a prediction, beside a person's label
     takeover: float = 5.0  # With this many annotated videos, the network has half its full weight.
     floor: float = 1e-3  # Added to the posterior, so that the network can overrule it
 
 
 class Observations:
-    """One recording: its features [T, features], and each picture's log-odds [T] of being outside."""
+    """A recording's features [T, features], and each picture's log-odds [T] of being outside."""
 
     def __init__(self, features: Tensor, detector: OutsideDetector, shrinkage: float) -> None:
         log_odds = detector.forward(features)
@@ -178,75 +180,81 @@ class SemiMarkovModel(nn.Module):
         usual = self.prior.length / self.prior.share  # The operation's length over a phase's visits
         unit = float(self.prior.typical * (count / usual.median()) ** h.pace)
         block = max(1, round(unit / h.blocks))
-        scores, trends, thresholds = self._emissions(video.operation(samples), solved, block)
-        emissions, drifts = torch.zeros(2, count, self.phases)
-        inside = samples.searchsorted(video.inside(samples))
-        emissions[inside], drifts[inside] = scores, trends
-
-        # A block ends at a pause, and holds at most one known phase.
-        said = np.flatnonzero(known >= 0)
-        changes = said[1:][np.diff(known[said]) != 0]
-        edges = np.unique(np.r_[0:count:block, changes, pauses, count])
-        held = np.repeat(np.maximum.reduceat(known, edges[:-1]), np.diff(edges))[:, None]
+        operation, inside = video.operation(samples), samples.searchsorted(video.inside(samples))
+        shares, distances = self._composition(operation, solved.means)
+        points, centres, slopes = self._project(operation, solved, block)
+        centres -= shares @ centres
+        scores, trends = torch.zeros(2, count, self.phases)
+        scores[inside], trends[inside] = points @ centres.T, slopes
         unseen = ~self.seen.numpy(force=True)  # These are possible only where they are known.
-        clashes = np.where(held < 0, unseen, held != np.arange(self.phases)).astype(int)
-        weight = h.evidence / unit
-        tracks = [weight * each.double().numpy() for each in (emissions, drifts)]
-        sums = [np.pad(each.cumsum(0), ((1, 0), (0, 0)))[edges] for each in (*tracks, clashes)]
-        blocks = Blocks(edges, *sums, restarts=np.where(np.isin(edges, pauses), 1, h.unseen))
-        chain = self._chain(count, block, unit, weight * thresholds)
-        marginals, restarts = segment_marginals(blocks, chain)
+        clashes = np.where(known[:, None] < 0, unseen, known[:, None] != np.arange(self.phases))
+
+        def forward_backward(edges: Ints, signal: float) -> tuple[Floats, Floats]:
+            weight = h.evidence / unit * (1 - h.signal**2) / (1 - signal**2)
+            tracks = [weight * each.double().numpy() for each in (signal * scores, trends)]
+            sums = [np.pad(each.cumsum(0), ((1, 0), (0, 0))) for each in (*tracks, clashes)]
+            blocks = Blocks(edges, *sums, restarts=np.where(np.isin(edges, pauses), 1, h.unseen))
+            thresholds = weight * (signal * centres).square().sum(1) / 2
+            chain = self._chain(count, unit, thresholds, distances)
+            marginals, restarts = segment_marginals(blocks, chain)
+            return _interpolated(marginals, (edges[1:] + edges[:-1] - 1) / 2, count), restarts
+
+        # A first pass says where the phase changes, and how plainly the pictures show it.
+        edges = np.unique(np.r_[0:count:block, np.flatnonzero(np.diff(known)) + 1, pauses, count])
+        marginals, _ = forward_backward(edges, h.signal)
+        changing = np.flatnonzero(abs(np.diff(marginals, axis=0)).max(1) * block > STEEP) + 1
+        edges = np.union1d(edges, changing[:: max(1, block // h.blocks)])
+        fitted = torch.tensor(marginals[inside]).float() @ centres
+        pair = (_block_means(x, block).flatten() for x in (fitted - fitted.mean(0), points))
+        explained = min(float(F.cosine_similarity(*pair, dim=0).clamp(min=0)) ** 2, 0.95)
+        marginals, restarts = forward_backward(edges, max(h.signal, explained))
 
         # Each operation begins at the likeliest edge of those that share its probability.
         ranks = np.floor(restarts.cumsum() - restarts / 2)
         likeliest = {np.argmax(restarts * (ranks == n)) for n in range(round(restarts.sum()))}
-        marginals = _interpolated(marginals, (edges[1:] + edges[:-1] - 1) / 2, count)
-        return marginals, emissions, sorted(edges[j] for j in likeliest if j)
+        return marginals, scores, sorted(edges[j] for j in likeliest if j)
 
-    def _emissions(
+    def _project(
         self, operation: prototypes.Operation, solved: prototypes.Prototypes, block: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Gaussian log-likelihood ratios are the scores [T, phases] less the thresholds [phases].
+        """Its samples [T, n] and the phases [phases, n] in the prototypes' span, and the trends.
 
-        Between them come the trends [T, phases]. How strongly a new operation shows its phases is
-        unknown, so its own scores set the scale.
+        How strongly a new operation shows its phases is unknown, so each is scaled to unit variance.
         """
-        h, seen = self.hyperparameters, self.seen.cpu()
-
-        def deviation(x: Tensor) -> Tensor:
-            means = F.avg_pool1d(x.T, min(block, len(x)), ceil_mode=True)
-            return means.square().mean(1).sqrt() + 1e-9
-
+        h = self.hyperparameters
         _, sizes, axes = torch.linalg.svd(solved.contrasts, full_matrices=False)
         basis = axes[: max(1, int((sizes > 1e-3 * sizes[0]).sum()))].T
         points = operation.whitened @ basis
-        points /= deviation(points).square().mean().sqrt()
+        points /= _block_means(points, block).square().mean().sqrt() + 1e-9
         norms = points.norm(dim=1, keepdim=True)
         points *= (h.clip * norms.median() / (norms + 1e-9)).clamp(max=1)
         # A rare phase's prototype is longer only because it is noisier.
         centres = F.normalize(solved.contrasts @ basis)
-        centres *= h.signal / (centres[seen].var(0, correction=0).mean().sqrt() + 1e-9)
-        centres -= self._composition(operation, solved.means[seen]) @ centres[seen]
+        centres /= centres[self.seen.cpu()].var(0, correction=0).mean().sqrt() + 1e-9
         trends = operation.whitened @ solved.trends.T
-        trends *= h.trend * solved.trends.norm(dim=1) / deviation(trends)
-        return points @ centres.T, trends, centres.square().sum(1) / 2
+        trends /= _block_means(trends, block).square().mean(0).sqrt() + 1e-9
+        return points, centres, h.trend * solved.trends.norm(dim=1) * trends
 
-    def _composition(self, operation: prototypes.Operation, means: Tensor) -> Tensor:
-        """The shares of the seen phases in a recording, whose mixture centring has taken away.
+    def _composition(self, operation: prototypes.Operation, means: Tensor) -> tuple[Tensor, Tensor]:
+        """What its mean features say, which centring takes away. In a long one they say nothing.
 
-        They are equal, unless the recording is short and its mean is well explained by a few.
+        They give each phase's share of it [phases], and the cost [phases] of its being all one phase.
         """
-        classes = (means - means.mean(0)).double()
-        offset = (operation.features.mean(0) - means.mean(0)).double()
+        h, seen = self.hyperparameters, self.seen.cpu().double()
+        even = seen / seen.sum()
+        classes = (means - even @ means.double()) * seen[:, None]
+        offset = operation.features.mean(0) - even @ means.double()
         residual = offset - offset @ torch.linalg.pinv(classes, rtol=1e-4) @ classes
-        extent = len(operation.features) / float(self.prior.typical) / self.hyperparameters.short
-        ridge = residual.square().sum() * extent**2 + 1e-6 * classes.square().sum() + 1e-30
-        gram = classes @ classes.T + ridge * torch.eye(len(means))
-        shares = 1 / len(means) + torch.linalg.solve(gram, classes @ offset)
-        return F.normalize(shares.clamp(min=0).float(), p=1, dim=0)
+        noise = residual.square().sum() + 1e-4 * classes.square().sum() + 1e-60
+        extent = len(operation.features) / float(self.prior.typical) / h.short
+        gram = classes @ classes.T + (noise * extent**2).expand(len(means)).diag()
+        shares = even + torch.linalg.solve(gram, classes @ offset)
+        distances = (classes - offset).square().sum(1) / noise
+        distances = h.appearance * (distances - distances[seen > 0].min()) / (1 + extent**4)
+        return F.normalize(shares.clamp(min=0).float(), p=1, dim=0), distances * seen
 
-    def _chain(self, count: int, block: int, unit: float, thresholds: Tensor) -> SemiMarkovChain:
-        """With log-normal durations, and each segment's threshold, for `count` samples."""
+    def _chain(self, count: int, unit: float, thresholds: Tensor, alone: Tensor) -> SemiMarkovChain:
+        """With log-normal durations, and what else a segment's length costs in `count` samples."""
         h, prior = self.hyperparameters, self.prior
         first, ending, following, median = (
             each.cpu().double()
@@ -254,17 +262,22 @@ class SemiMarkovModel(nn.Module):
         )
         lengths = torch.arange(min(count, math.ceil(LONGEST * unit)) + 1.0)[:, None].clamp(min=0.5)
         scaled = (lengths / median).log() / h.spread
-        whole = block * (-scaled.square() / 2).exp() / (lengths * h.spread * math.sqrt(math.tau))
+        whole = (-scaled.square() / 2).exp() / (lengths * h.spread * math.sqrt(math.tau))
         # A recording's edge may fall anywhere within a phase, which then lasted at least this long.
-        cut = h.cut / self.phases * block / unit * torch.special.ndtr(-scaled)
+        cut = h.cut / self.phases / unit * torch.special.ndtr(-scaled)
         only = first * ending * whole + (first + ending + h.cut) * cut
         tables = torch.stack([whole, first * whole + cut, ending * whole + cut, only])
         # Centring takes a segment's own share of the recording out of its scores.
         costs = thresholds * lengths * (1 - lengths / count) / (1 + lengths / (h.saturation * unit))
+        costs = costs + alone * (lengths / count) ** 2
         # A phase may follow itself, so that it can outlast the tables and its saturation.
         moves = following + h.unseen * torch.eye(self.phases), ending, first
         scores = (tables.clamp(min=1e-300).log() - costs).numpy()
         return SemiMarkovChain(scores, *(each.numpy() for each in moves), h.saturation * unit)
+
+
+def _block_means(x: Tensor, block: int) -> Tensor:
+    return F.avg_pool1d(x.T, min(block, len(x)), ceil_mode=True).T
 
 
 def _interpolated(rows: Floats, places: Floats | Ints, count: int) -> Floats:

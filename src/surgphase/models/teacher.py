@@ -112,7 +112,7 @@ class Teacher(TemporalModel):
         for inside in map(video.inside, posterior.operations):
             x = video.features[inside] @ self.components.cpu()
             projected[inside] = x - x.mean(0)
-        return torch.cat([posterior.emissions / self.hyperparameters.signal / 4, projected], 1)
+        return torch.cat([posterior.emissions / 4, projected], 1)
 
     def fit_inputs(self, operations: Sequence[Tensor], annotated: float) -> None:
         """From each operation's inside views. The network weighs more with each annotated video."""

@@ -18,8 +18,8 @@ def test_marginals_match_a_sum_over_every_segmentation(seed):
     random, count, phases = np.random.default_rng(seed), 1 + seed, 3
     edges = np.r_[0, random.integers(1, 4, count).cumsum()]
     longest = [100, 6][seed % 2]
-    emissions, trends = random.normal(size=(2, count, phases))
-    clashes = random.random((count, phases)) < [0.3, 0.3, 0]
+    emissions, trends = random.normal(size=(2, edges[-1], phases))
+    clashes = random.random((edges[-1], phases)) < [0.2, 0.2, 0]
     tables, following = random.normal(size=(4, longest + 1, phases)), random.random((3, 3))
     ending, first, odds = random.random(3), random.random(3), random.random(count + 1)
 
@@ -27,14 +27,14 @@ def test_marginals_match_a_sum_over_every_segmentation(seed):
     for segments in segmentations(count, phases):
         weight = 1.0
         for i, j, k in segments:
-            length = edges[j] - edges[i]
-            if length > longest or clashes[i:j, k].any():
+            own, length = np.arange(edges[i], edges[j]), edges[j] - edges[i]
+            if length > longest or clashes[own, k].any():
                 weight = 0.0
                 break
-            halves = np.sign(np.arange(i, j) - (i + j - 1) / 2)
-            evidence = emissions[i:j, k].sum() + halves @ trends[i:j, k]
+            halves = np.sign(own - own.mean())
+            evidence = emissions[own, k].sum() + halves @ trends[own, k]
             duration = tables[(i == 0) + 2 * (j == count), length, k]
-            weight *= np.exp(duration + evidence / (1 + length / 2.5))
+            weight *= np.gradient(edges)[j] * np.exp(duration + evidence / (1 + length / 2.5))
         shares = np.zeros(count + 1)
         for (_, j, h), (_, _, k) in itertools.pairwise(segments):
             anew = odds[j] * ending[h] * first[k]

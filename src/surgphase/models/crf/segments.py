@@ -19,13 +19,13 @@ HOPELESS = 40.0  # A phase's earliest start is given up for good once it falls t
 
 
 class Blocks(NamedTuple):
-    """Sums over the samples before each of the N + 1 edges."""
+    """Where a segment may begin or end, and sums over the samples before each place."""
 
-    edges: Ints  # [N + 1]: the samples themselves
-    emissions: Floats  # [N + 1, K]
-    trends: Floats  # [N + 1, K]: a segment gains what its second half has more than its first
-    clashes: Ints  # [N + 1, K]: the samples known to be of another phase
-    restarts: Floats  # [N + 1], no sum: the odds that an operation which ends here has another next
+    edges: Ints  # [N + 1], from 0 to T.
+    emissions: Floats  # [T + 1, K]
+    trends: Floats  # [T + 1, K]: a segment gains what its second half has more than its first
+    clashes: Ints  # [T + 1, K]: the samples that cannot be of this phase
+    restarts: Floats  # [N + 1]: the odds that an operation which ends at this edge has another next
 
 
 class SemiMarkovChain(NamedTuple):
@@ -42,13 +42,13 @@ class SemiMarkovChain(NamedTuple):
 def _score(blocks: Blocks, chain: SemiMarkovChain, i: int, j: int, k: int) -> float:
     """Of phase k from edge i to edge j."""
     edges, emissions, trends, clashes, _ = blocks
-    if clashes[j, k] != clashes[i, k]:
+    a, b = edges[i], edges[j]
+    if clashes[a, k] != clashes[b, k]:
         return IMPOSSIBLE
-    length = edges[j] - edges[i]
-    duration = chain.durations[(i == 0) + 2 * (j == len(edges) - 1), length, k]
-    trend = trends[i, k] + trends[j, k] - trends[(i + j) // 2, k] - trends[(i + j + 1) // 2, k]
-    evidence = emissions[j, k] - emissions[i, k] + trend
-    return float(duration + evidence / (1 + length / chain.saturation))
+    duration = chain.durations[(a == 0) + 2 * (b == edges[-1]), b - a, k]
+    trend = trends[a, k] + trends[b, k] - trends[(a + b) // 2, k] - trends[(a + b + 1) // 2, k]
+    evidence = emissions[b, k] - emissions[a, k] + trend
+    return float(duration + evidence / (1 + (b - a) / chain.saturation))
 
 
 @compiled(fastmath=True)
@@ -58,8 +58,10 @@ def segment_marginals(blocks: Blocks, chain: SemiMarkovChain) -> tuple[Floats, F
     earliest = np.zeros((count + 1, phases), np.int64)  # Of a segment that ends at each edge
     reach = np.searchsorted(blocks.edges, blocks.edges - (chain.durations.shape[1] - 1))
     entering, leaving = np.zeros((count + 1, phases)), np.zeros((count + 1, phases))
+    widths = np.zeros(count + 1)  # The logarithm of the samples that each edge stands for
     restart, scores = np.outer(chain.ending, chain.first), np.empty(count)
     for j in range(1, count + 1):
+        widths[j] = math.log((blocks.edges[min(j + 1, count)] - blocks.edges[j - 1]) / 2)
         for k in range(phases):
             best, first = IMPOSSIBLE, max(earliest[j - 1, k], reach[j])
             for i in range(first, j):
@@ -71,7 +73,7 @@ def segment_marginals(blocks: Blocks, chain: SemiMarkovChain) -> tuple[Floats, F
             for i in range(first, j):
                 if scores[i] > best - NEGLIGIBLE:
                     total += math.exp(scores[i] - best)
-            leaving[j, k] = best + math.log(total)
+            leaving[j, k] = best + math.log(total) + widths[j]
         best = leaving[j].max()
         for k in range(phases):
             total = 1e-300
@@ -94,8 +96,9 @@ def segment_marginals(blocks: Blocks, chain: SemiMarkovChain) -> tuple[Floats, F
                 restarts[j] += anew
         for k in range(phases):
             if ends[j, k] > 1e-9:
+                total = leaving[j, k] - widths[j]
                 for i in range(earliest[j, k], j):
-                    gap = entering[i, k] + _score(blocks, chain, i, j, k) - leaving[j, k]
+                    gap = entering[i, k] + _score(blocks, chain, i, j, k) - total
                     if gap > -NEGLIGIBLE:
                         starts[i, k] += ends[j, k] * math.exp(gap)
     marginals = starts[:count] - ends[:count]
