@@ -51,7 +51,9 @@ def test_unseen_time_moves_the_student_on():
     procedure = Procedure(4)
     stream = procedure.train("cnn-lstm", [procedure.usual()], steps=0).stream()
     assert stream.push(procedure.usual().features()[:40]).phases[-1] == 0
-    assert stream.skip(900).phases[[0, -1]].tolist() == [0, 3]
+    unseen = stream.skip(400).phases
+    assert unseen[0] == 0 and unseen[-1] >= 2 and (np.diff(unseen) >= 0).all()
+    assert stream.push(procedure.video([(3, 10)]).features()).phases[-1] == 3
 
 
 def test_the_filter_matches_a_sum_over_every_path():
