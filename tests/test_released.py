@@ -8,19 +8,30 @@ import tarfile
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
+from operations import example
 from sabotage import contents
 from typer.testing import CliRunner
-from workspaces import ENVIRONMENT, repro
+from workspaces import ENVIRONMENT, change_settings, repro
 
 import surgphase
+from surgphase.archive.inventory import take_inventory
 from surgphase.cache.features import read_features
 from surgphase.cli.main import app
+from surgphase.clips.pseudonyms import pseudonyms
+from surgphase.config.params import make_params, read_params
+from surgphase.core.timeline import NO_OPERATION, Timeline
 from surgphase.core.workspace import TEMPLATE
+from surgphase.editor.predictions import Guide
 from surgphase.inference.bundle import Bundle
+from surgphase.inference.migration import read_temporal
 from surgphase.models.backbone.cnn import Embedder
+from surgphase.pipeline.manifests import LABELLED
+from surgphase.review.storing import read_review, write_review
+from surgphase.training.teacher import train_teacher
 from surgphase.video.playback import Playback
 
 
@@ -62,9 +73,23 @@ def seconds_reviewed(rows):
     return sum(end - start for start, end, _, source in rows if source == "reviewed")
 
 
-@pytest.mark.parametrize("using", ["teacher", "student", "arst"])
-def test_a_bundle_predicts_what_it_did(released, using):
-    root = released / "workspace"
+def accuracy(root, segments):
+    """On the first annotated video."""
+    truth = pd.read_csv(root / "data/labels/synthetic01.csv")
+    return sum(
+        max(min(true.end, each.end) - max(true.start, each.start), 0)
+        for true in truth.itertuples()
+        for each in segments
+        if each.phase == true.phase
+    ) / sum(truth["end"] - truth["start"])
+
+
+@pytest.mark.parametrize(
+    ("version", "using"), [(1, "teacher"), (1, "student"), (1, "arst"), (2, "student"), (2, "arst")]
+)
+def test_a_bundle_predicts_what_it_did(request, version, using):
+    made = request.getfixturevalue
+    root = made("released") / "workspace" if version == 1 else made("second")
     model = surgphase.load(root / "outputs/model")
     now = model.predict(root / "data/videos/synthetic03.mp4", using).segments
     then = pd.read_csv(root / f"outputs/predictions/{using}/synthetic03.csv")
@@ -72,6 +97,39 @@ def test_a_bundle_predicts_what_it_did(released, using):
     for column in ("start", "end", "confidence"):
         values = [getattr(each, column) for each in now]
         assert values == pytest.approx(then[column].tolist(), abs=0.01)
+
+
+def test_a_teacher_of_format_2_labels_no_worse_and_learns_on(second):
+    converted = read_temporal(second.parent / "teacher.safetensors")
+    first, *others = map(np.load, sorted(second.parent.glob("operation*.npz")))
+    annotated, settings = [example(first["features"], first["labels"])], make_params().teacher
+    adopted = train_teacher(annotated, [], converted.phases, settings, 0, base=converted)
+    then = np.mean([(each["said"] == each["labels"]).mean() for each in others])
+    assert then > 0.8
+    for model in (converted, adopted):
+        now = [model.label(torch.tensor(x["features"])).phases == x["labels"] for x in others]
+        assert np.mean([each.mean() for each in now]) > then - 0.01
+
+
+def test_a_teacher_of_format_1_keeps_to_known_labels_and_can_be_adopted(released):
+    root = released / "workspace"
+    bundle, truth = (
+        Bundle(root / "outputs/model"),
+        pd.read_csv(root / "data/labels/synthetic01.csv"),
+    )
+    samples = Playback(root / "data/videos/synthetic01.mp4", bundle.video).samples()
+    features, base = (
+        Embedder(bundle.cnn("teacher"))(s.jpeg for s in samples),
+        bundle.temporal("teacher"),
+    )
+    shown = truth["phase"][truth["start"].searchsorted(range(len(features)), "right") - 1]
+    labels, phases = torch.tensor(shown.map(bundle.phases.index).tolist()), len(bundle.phases)
+
+    known = torch.full_like(labels, -1)
+    known[:2], known[30] = phases, 0
+    assert base.label(features, known).phases[[0, 1, 30]].tolist() == [phases, phases, 0]
+    adopted = train_teacher([], [], phases, make_params().teacher, 0, base=base)
+    assert (adopted.label(features).phases == labels.numpy()).mean() > 0.7
 
 
 def test_a_workspace_upgrades_in_the_middle_of_a_review(released, tmp_path):
@@ -102,28 +160,51 @@ def test_a_workspace_upgrades_in_the_middle_of_a_review(released, tmp_path):
 
 
 def test_a_tuned_cnn_of_format_2_keeps_its_features_and_its_outside_views(second, tmp_path):
-    then = read_features(second / "work/features/videos/synthetic03.parquet")
+    then = read_features(second / "work/features/videos/synthetic04.parquet")
     assert 0 < (~then.any(1)).sum() < len(then) / 2
 
     root = tmp_path / "adopted"
     command("init", root, "--from", second / "outputs/model")
     shutil.copytree(second / "data/videos", root / "data/videos", dirs_exist_ok=True)
+    shutil.copy(second / "data/labels/synthetic01.csv", root / "data/labels")
+    change_settings(root, arst={"enabled": False})
     repro(root, "export")
     for each in (second, root):
-        bundle = Bundle(each / "outputs/model")
-        samples = Playback(each / "data/videos/synthetic03.mp4", bundle.video).samples()
+        model, video = each / "outputs/model", each / "data/videos/synthetic01.mp4"
+        assert accuracy(each, surgphase.load(model).predict(video, "teacher").segments) > 0.8
+        bundle = Bundle(model)
+        samples = Playback(each / "data/videos/synthetic04.mp4", bundle.video).samples()
         assert torch.equal(Embedder(bundle.cnn("student"))(s.jpeg for s in samples), then)
-    outside = pd.read_csv(root / "outputs/outside.csv").query("video == 'synthetic03'")
+    outside = pd.read_csv(root / "outputs/outside.csv").query("video == 'synthetic04'")
     found = {t for _, start, end in outside.to_numpy() for t in range(int(start), int(end))}
     assert found >= set((~then.any(1)).nonzero()[:, 0].tolist())
 
 
 def test_a_workspace_of_the_second_release_upgrades(second, tmp_path):
     root = shutil.copytree(second, tmp_path / "workspace", symlinks=True)
+    data, review = contents(root / "data"), root / "data/labels/synthetic04.review.csv"
+    signed, key = pd.read_csv(review), pd.read_csv(root / "outputs/pseudonyms.csv")
+    assert signed["who"].tolist() == ["Zoë, MD", "Ann"] and signed["when"].notna().all()
+    assert len(list(root.glob("data/labels/.history/synthetic04/*.csv"))) == 1
     with chdir(root):
         said = command("init", "--upgrade", ".")
         assert "embed is no longer a setting" in said and "had been edited" not in said
         assert "No problems" in command("check")
+        # Until the next run, the editor's predictions come from the converted teacher.
+        [run] = (each for each in LABELLED.read() if each.entry.name == "synthetic04")
+        found = Guide(run, read_params()).predict(Timeline()).segments
+        assert (found[0].phase, found[0].end) == (NO_OPERATION, run.timeline.segments[0].start)
+    change_settings(root, arst={"enabled": False})
     assert {"pretrain", "embed", "report"} <= set(repro(root))
     assert repro(root) == []
     assert Bundle(root / "outputs/model").video.fps == 2
+    assert contents(root / "data").items() >= data.items()
+    assert set(rows(review)) <= set(rows(root / "outputs/labels/synthetic04.csv"))
+
+    with chdir(root):
+        found, ids = take_inventory(read_params())
+        [video] = (each for each in found.videos if each.name == "synthetic04")
+        assert [*pseudonyms({ids[video.name]: video.name}).values()] == key["pseudonym"].tolist()
+        write_review(video, *read_review(video, read_params()))
+    pd.testing.assert_frame_equal(pd.read_csv(review), signed)
+    assert len(list(root.glob("data/labels/.history/synthetic04/*.csv"))) == 2
