@@ -162,7 +162,7 @@ def test_a_video_that_changes_after_the_scan_leaves_no_pictures_under_its_old_id
 def test_a_failure_is_tried_again_when_it_may_have_passed(videos, monkeypatch, passing, tried):
     entries, calls, now = scan()[:1], [], time.time()
 
-    def fail(recording, settings, which):
+    def fail(recording, settings):
         calls.append(recording)
         raise VideoError(recording.parts[0], "failed", passing)
 

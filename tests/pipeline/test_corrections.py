@@ -80,7 +80,7 @@ def test_the_student_reads_a_bounded_number_of_videos(here):
 
 def test_predict_computes_the_pipelines_features(here, monkeypatch):
     given, label = [], Teacher.label
-    monkeypatch.setattr(Teacher, "label", lambda self, x: given.append(x) or label(self, x))
+    monkeypatch.setattr(Teacher, "label", lambda self, x, _: given.append(x) or label(self, x))
     predictor, video = surgphase.load(workspace.MODEL), workspace.VIDEOS / "synthetic05.mp4"
     predictor.predict(video)
     assert torch.equal(given[0], features("synthetic05"))

@@ -12,10 +12,10 @@ from surgphase.archive.operations import Entry, Operation
 from surgphase.config.params import make_params
 from surgphase.core import workspace
 from surgphase.core.timeline import Segment, Timeline
+from surgphase.pipeline.supervised import train_supervised
 from surgphase.study.dataset import Dataset
 from surgphase.study.experiments import part_variants, recipes
-from surgphase.training.examples import Example
-from surgphase.training.temporal import accuracy, train_classifier, train_temporal
+from surgphase.training.examples import Example, accuracy
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_the_classifier_trains_as_well_as_scikit_learns_at_any_scale(scale):
     videos = noisy_videos(scale)
     train, (features, labels) = videos[:2], stacked(videos[2:])
     reference = make_pipeline(StandardScaler(), LogisticRegression()).fit(*stacked(train))
-    model = train_classifier(train, [], 4, recipes(make_params())["cnn"].settings, 0)
+    model = train_supervised("cnn", train, [], 4, recipes(make_params())["cnn"].settings, 0)
     ours = accuracy_score(labels, model.label(features).phases)
     assert ours > reference.score(features, labels) - 0.03
 
@@ -78,5 +78,5 @@ def test_the_classifier_trains_as_well_as_scikit_learns_at_any_scale(scale):
 def test_the_temporal_ablations_learn_to_smooth_with_the_default_settings(kind):
     videos = noisy_videos(1)
     train, test = videos[:2], videos[2:]
-    model = train_temporal(kind, train, [], 4, recipes(make_params())[kind].settings, 0)
+    model = train_supervised(kind, train, [], 4, recipes(make_params())[kind].settings, 0)
     assert accuracy([model.label(each.features()).phases for each in test], test) > 0.95
