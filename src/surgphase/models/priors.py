@@ -84,7 +84,10 @@ class TransitionPrior(nn.Module):
         # A short clip has too few pictures to pay the whole price of being an operation.
         starting = min(h.starting, len(known) * min(1, h.views / float(self.typical)) / 4)
         ends = np.array([0, -starting / 2, -2 * starting])  # Many recordings are trimmed.
-        chain = make_chain(ends, self.presence_transitions(starting), ends)
+        moves = self.presence_transitions(starting)
+        # In hindsight, outside views beside time with no operation are part of that time.
+        moves[IDLE, WITHDRAWN] = moves[WITHDRAWN, IDLE] = -2 * starting
+        chain = make_chain(ends, moves, ends)
         emissions = self.presence_emissions(outside)
         return forward_backward(emissions, allowed, chain)[1][:, IDLE].clip(0, 1)
 

@@ -38,8 +38,9 @@ class Hyperparameters(PriorHyperparameters):
     pace: float = 0.3  # The unit grows with this power of a recording's length.
     blocks: int = 8  # In a unit: the first pass's resolution
     pseudo_label: float = 0.5  # The sample weight of a prediction, beside a person's label
-    takeover: float = 5.0  # With this many annotated videos, the network has half its full weight.
-    floor: float = 1e-3  # Added to the posterior, so that the network can overrule it
+    takeover: float = 2.0  # With this many annotated videos, the network has half its full weight.
+    distrust: float = 4.0  # Its weight falls with this power of the two models' agreement.
+    floor: float = 1e-3  # Added to both models' probabilities before they are combined
 
 
 class Observations:
@@ -184,30 +185,26 @@ class SemiMarkovModel(nn.Module):
         shares, distances = self._composition(operation, solved.means)
         points, centres, slopes = self._project(operation, solved, block)
         centres -= shares @ centres
+        signal = min(max(_explained(_block_means(points, block), centres), h.signal), 0.95)
+        weight = h.evidence / unit * (1 - h.signal**2) / (1 - signal**2)
+        chain = self._chain(count, unit, weight * (signal * centres).square().sum(1) / 2, distances)
+
         scores, trends = torch.zeros(2, count, self.phases)
         scores[inside], trends[inside] = points @ centres.T, slopes
         unseen = ~self.seen.numpy(force=True)  # These are possible only where they are known.
         clashes = np.where(known[:, None] < 0, unseen, known[:, None] != np.arange(self.phases))
+        tracks = [weight * each.double().numpy() for each in (signal * scores, trends)]
+        sums = [np.pad(each.cumsum(0), ((1, 0), (0, 0))) for each in (*tracks, clashes)]
 
-        def forward_backward(edges: Ints, signal: float) -> tuple[Floats, Floats]:
-            weight = h.evidence / unit * (1 - h.signal**2) / (1 - signal**2)
-            tracks = [weight * each.double().numpy() for each in (signal * scores, trends)]
-            sums = [np.pad(each.cumsum(0), ((1, 0), (0, 0))) for each in (*tracks, clashes)]
+        def forward_backward(edges: Ints) -> tuple[Floats, Floats]:
             blocks = Blocks(edges, *sums, restarts=np.where(np.isin(edges, pauses), 1, h.unseen))
-            thresholds = weight * (signal * centres).square().sum(1) / 2
-            chain = self._chain(count, unit, thresholds, distances)
             marginals, restarts = segment_marginals(blocks, chain)
             return _interpolated(marginals, (edges[1:] + edges[:-1] - 1) / 2, count), restarts
 
-        # A first pass says where the phase changes, and how plainly the pictures show it.
         edges = np.unique(np.r_[0:count:block, np.flatnonzero(np.diff(known)) + 1, pauses, count])
-        marginals, _ = forward_backward(edges, h.signal)
-        changing = np.flatnonzero(abs(np.diff(marginals, axis=0)).max(1) * block > STEEP) + 1
-        edges = np.union1d(edges, changing[:: max(1, block // h.blocks)])
-        fitted = torch.tensor(marginals[inside]).float() @ centres
-        pair = (_block_means(x, block).flatten() for x in (fitted - fitted.mean(0), points))
-        explained = min(float(F.cosine_similarity(*pair, dim=0).clamp(min=0)) ** 2, 0.95)
-        marginals, restarts = forward_backward(edges, max(h.signal, explained))
+        steep = abs(np.diff(forward_backward(edges)[0], axis=0)).max(1) * block > STEEP
+        edges = np.union1d(edges, np.flatnonzero(steep)[:: max(1, block // h.blocks)] + 1)
+        marginals, restarts = forward_backward(edges)
 
         # Each operation begins at the likeliest edge of those that share its probability.
         ranks = np.floor(restarts.cumsum() - restarts / 2)
@@ -274,6 +271,12 @@ class SemiMarkovModel(nn.Module):
         moves = following + h.unseen * torch.eye(self.phases), ending, first
         scores = (tables.clamp(min=1e-300).log() - costs).numpy()
         return SemiMarkovChain(scores, *(each.numpy() for each in moves), h.saturation * unit)
+
+
+def _explained(points: Tensor, centres: Tensor) -> float:
+    """The share of the points' variance that each one's best centre explains."""
+    fitted = centres[(points @ centres.T).argmax(1)]
+    return float(F.cosine_similarity((fitted - fitted.mean(0)).flatten(), points.flatten(), 0)) ** 2
 
 
 def _block_means(x: Tensor, block: int) -> Tensor:

@@ -39,7 +39,7 @@ class Teacher(TemporalModel):
     """Without `priors` it is the paper's network alone, which gives all time a phase."""
 
     components: Tensor  # [features, phases]: the directions that vary most within operations
-    network_weight: Tensor  # []: of the network's emissions, beside the posterior's logarithm
+    network_weight: Tensor  # []: from 0 to 1. The semi-Markov model has the rest.
 
     def __init__(
         self,
@@ -82,12 +82,13 @@ class Teacher(TemporalModel):
         """As `label`, with grounds for doubt. `own` is its share from self-training, if any."""
         known = torch.full((len(video.features),), -1) if known is None else known
         posterior = self.posterior(video, known, own)
-        emissions = self.network_weight * self.network(self.inputs(video, posterior))
+        emissions = self.network(self.inputs(video, posterior)).cpu()
+        if self.semi_markov:
+            emissions = self._pooled(posterior, emissions)
         given = one_hot(known, self.phases).bool()
         possible = posterior.phases.sum(0) > 0  # Of the unseen phases, only the known ones are.
         allowed = given | (~given.any(1, keepdim=True) & possible)
-        logs = (posterior.phases + self.hyperparameters.floor).log()
-        phases, marginals = self.network.decode(emissions.cpu() + logs.where(allowed, -torch.inf))
+        phases, marginals = self.network.decode(emissions.where(allowed, -torch.inf))
         idle = posterior.idle.masked_fill(known == self.phases, 1)
         states, confidence = self.prediction(phases, marginals[range(len(known)), phases], idle)
         marginals = torch.cat([marginals * (1 - idle[:, None]), idle[:, None]], 1)
@@ -128,6 +129,18 @@ class Teacher(TemporalModel):
     def unfamiliar(self, video: Observations) -> str:
         """How a whole video is unlike the annotated ones, in plain words. Empty if it is not."""
         return self.familiarity.forward(video.features, torch.from_numpy(video.outside))
+
+    def _pooled(self, posterior: Posterior, emissions: Tensor) -> Tensor:
+        """A weighted mean of both models' log-probabilities [T, phases].
+
+        The network knows only operations like those that it learnt from. On others it contradicts
+        the semi-Markov model widely, and so loses its weight.
+        """
+        h, agreed = self.hyperparameters, posterior.phases.argmax(1) == emissions.argmax(1)
+        active = 1 - posterior.idle
+        agreement = float((agreed * active).sum() / active.sum().clamp(min=1e-9))
+        logs = ((each + h.floor).log() for each in (posterior.phases, emissions.softmax(1)))
+        return torch.lerp(*logs, float(self.network_weight) * agreement**h.distrust)
 
     def _operations(self, states: NDArray[np.int64], restarts: list[int]) -> NDArray[np.int64]:
         # A restart is placed only to a block, so it moves to the nearest change of state.
