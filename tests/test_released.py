@@ -100,15 +100,22 @@ def test_a_bundle_predicts_what_it_did(request, version, using):
 
 
 def test_a_teacher_of_format_2_labels_no_worse_and_learns_on(second):
-    converted = read_temporal(second.parent / "teacher.safetensors")
+    converted = read_temporal(second.parent / "default.safetensors")
     first, *others = map(np.load, sorted(second.parent.glob("operation*.npz")))
     annotated, settings = [example(first["features"], first["labels"])], make_params().teacher
     adopted = train_teacher(annotated, [], converted.phases, settings, 0, base=converted)
-    then = np.mean([(each["said"] == each["labels"]).mean() for each in others])
+    then = np.mean([(each["default"] == each["labels"]).mean() for each in others])
     assert then > 0.8
     for model in (converted, adopted):
         now = [model.label(torch.tensor(x["features"])).phases == x["labels"] for x in others]
         assert np.mean([each.mean() for each in now]) > then - 0.01
+
+
+def test_the_papers_teacher_of_format_2_predicts_what_it_did(second):
+    converted = read_temporal(second.parent / "paper.safetensors")
+    then = np.load(second.parent / "operation0.npz")
+    assert len(set(then["paper"])) > 1
+    assert converted.label(torch.tensor(then["features"])).phases.tolist() == then["paper"].tolist()
 
 
 def test_a_teacher_of_format_1_keeps_to_known_labels_and_can_be_adopted(released):

@@ -2,7 +2,7 @@
 
 It leaves a finished workspace in the current folder, with a pseudonym and a signed review that was
 changed once. Its CNN is fine-tuned, and its videos have outside views. That CNN started at random,
-so beside the workspace it leaves a teacher of better features, and operations that it labelled.
+so beside the workspace it leaves teachers of better features, and operations that they labelled.
 """
 
 import runpy
@@ -47,9 +47,14 @@ with Repo() as repo:
 pseudonyms({ids[video.name]: video.name})
 
 procedure = Procedure(5, signal=2)
-teacher = procedure.train("cnn-bilstm-crf", [procedure.usual(0.5) for _ in range(3)], steps=3)
-write_model(Path("../teacher.safetensors"), teacher)
+annotated = [procedure.usual(0.5) for _ in range(3)]
+teachers = {
+    name: procedure.train("cnn-bilstm-crf", annotated, steps=3, priors=name == "default")
+    for name in ("default", "paper")
+}
+for name, teacher in teachers.items():
+    write_model(Path(f"../{name}.safetensors"), teacher)
 for number in range(8):
     new = procedure.usual(0.5)
-    said = teacher.label(new.features()).phases
-    np.savez(f"../operation{number}.npz", features=new.features(), labels=new.labels, said=said)
+    said = {name: teacher.label(new.features()).phases for name, teacher in teachers.items()}
+    np.savez(f"../operation{number}.npz", features=new.features(), labels=new.labels, **said)
