@@ -89,16 +89,20 @@ def only(video, seen):
     return example(video.features(), video.labels.where(seen, -1))
 
 
-@pytest.fixture(scope="module")
-def archive():
+def make_archive(signal):
     """A teacher with one annotated video, and twelve each to review and to score."""
-    procedure = Procedure(5, signal=2.2)
+    procedure = Procedure(5, signal=signal)
     first, *videos = (procedure.usual(0.25) for _ in range(25))
 
     def train(*more):
         return procedure.train(TEACHER, [first, *more], steps=3)
 
     return train, train(), videos[:12], videos[12:]
+
+
+@pytest.fixture(scope="module")
+def archive():
+    return make_archive(2.2)
 
 
 def test_the_most_doubtful_fifth_holds_most_errors(archive):
@@ -109,8 +113,8 @@ def test_the_most_doubtful_fifth_holds_most_errors(archive):
     assert seen[wrong].mean() > 0.6
 
 
-def test_correcting_the_doubts_improves_the_teacher(archive):
-    train, teacher, reviewed, videos = archive
+def test_correcting_the_doubts_improves_the_teacher():
+    train, teacher, reviewed, videos = make_archive(1.2)  # Faint enough to leave something to learn
     taught = train(*(only(each, most_doubtful(teacher, each)) for each in reviewed))
     assert 1 - accuracy(taught, videos) < 0.8 * (1 - accuracy(teacher, videos))
 

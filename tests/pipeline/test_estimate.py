@@ -3,7 +3,7 @@ import pytest
 
 from surgphase.archive.operations import Entry, Operation
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
-from surgphase.models.teacher import Posterior
+from surgphase.models.teacher import Labelling
 from surgphase.pipeline.estimate import (
     ONE_VIDEO,
     SHARED,
@@ -72,6 +72,6 @@ def test_changes_count_only_time_that_the_machine_labelled_both_times():
 
 @pytest.mark.parametrize("operations", [[], [[0, 1, 0, 0], [50, 100, 0, 0]]])
 def test_cases_follow_the_labels_whatever_the_samples_show(operations):
-    posterior = Posterior(*[None] * 5, np.array(operations, int).reshape(-1, 4))
-    cases = find_cases(posterior, Timeline((Segment(0.2, 0.8, "A"),)), 1, False)
+    labelling = Labelling(*[None] * 5, np.array(operations, int).reshape(-1, 4))
+    cases = find_cases(labelling, Timeline((Segment(0.2, 0.8, "A"),)), 1, False)
     assert cases == (Case(0.2, 0.8, None, ()),)
