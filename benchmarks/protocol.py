@@ -19,7 +19,7 @@ from surgphase.cache.pictures import cached_frames
 from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
 from surgphase.models.backbone.cnn import Embedder
-from surgphase.models.backbone.pretrained import pretrained_cnn
+from surgphase.models.backbone.pretrained import INT8_PICTURES, checked_int8, pretrained_cnn
 from surgphase.models.teacher import Teacher
 from surgphase.training.examples import Example
 from surgphase.training.teacher import self_train, train_teacher
@@ -64,9 +64,11 @@ def pictures(folder):
 
 @cache
 def features(folder):
-    """The default CNN's, by name."""
+    """The default CNN's, by name. As in a workspace, it keeps 8 bits only if they bear them."""
     if not (path := KEPT / f"{folder}.npz").exists():
-        embedder = Embedder(pretrained_cnn(CHOLEC.pretrain, CHOLEC.video.size))
+        every = [jpeg for jpegs in pictures(folder).values() for jpeg in jpegs]
+        cnn = pretrained_cnn(CHOLEC.pretrain, CHOLEC.video.size)
+        embedder = Embedder(checked_int8(cnn, every[:: len(every) // INT8_PICTURES]))
         np.savez(path, **{name: embedder(jpegs) for name, jpegs in pictures(folder).items()})
     return {name: torch.from_numpy(rows) for name, rows in np.load(path).items()}
 

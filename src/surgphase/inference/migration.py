@@ -117,7 +117,7 @@ def _teacher(state: State, wanted: State) -> State:
     model = {name.replace("probe.", "semi_markov."): each for name, each in state.items()}
     for name in ("statistics", "inherited"):
         model[f"semi_markov.{name}"] = _statistics(state[f"probe.{name}"], state)
-    return state | blank | model
+    return state | blank | model | {"semi_markov.signal": torch.tensor(SEMI_MARKOV["signal"])}
 
 
 def _statistics(packed: Tensor, state: State) -> Tensor:

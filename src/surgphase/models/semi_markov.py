@@ -19,6 +19,7 @@ from surgphase.models.outside import OutsideDetector
 from surgphase.models.priors import PriorHyperparameters, TransitionPrior
 
 LONGEST = 64  # In units. It bounds the decoder's work: a longer phase is read as several segments.
+PROBED = 12  # The most recordings that the signal is estimated from
 STEEP = 0.2  # A block in which a probability changes by this much is divided again.
 
 
@@ -27,7 +28,7 @@ class Hyperparameters(PriorHyperparameters):
     """Lengths are in units of about a typical phase, so they suit any procedure and rate."""
 
     shrinkage: float = 0.1  # Added to an operation's covariance, in mean variances
-    signal: float = 0.59  # The least part of a score's deviation that comes from the phase
+    signal: float = 0.59  # The most of a score's deviation that is taken to come from the phase
     clip: float = 1.15  # No sample's scores count for more than this many times the median one's.
     trend: float = 0.38  # The weight of how a phase's look changes as it goes
     short: float = 3.5  # In a shorter recording, the mean features say which phases it holds.
@@ -67,6 +68,14 @@ class Posterior(NamedTuple):
     idle: Tensor  # [T]: the probability that none is
     emissions: Tensor  # [T, phases]: zero for outside views
     operations: list[Ints]  # The samples of each, without its withdrawals
+    correlation: float = 0.0  # Of the pictures with the prototypes of the phases that they got
+
+
+class _Decoded(NamedTuple):
+    marginals: Floats
+    emissions: Tensor
+    restarts: list[int]  # The places at which another operation begins
+    correlation: float
 
 
 class SemiMarkovModel(nn.Module):
@@ -75,6 +84,7 @@ class SemiMarkovModel(nn.Module):
     statistics: Tensor  # The sum of `prototypes.statistics` over all that it has learnt from
     inherited: Tensor  # The part of that which came with another workspace's model
     seen: Tensor  # [phases], bool: whether the phase has had an example
+    signal: Tensor  # []: the part of a score's deviation that comes from the phase
 
     def __init__(self, features: int, phases: int, hyperparameters: Hyperparameters) -> None:
         super().__init__()
@@ -83,6 +93,7 @@ class SemiMarkovModel(nn.Module):
         for name in ("statistics", "inherited"):
             self.register_buffer(name, prototypes.empty_statistics(features, phases))
         self.register_buffer("seen", torch.zeros(phases, dtype=torch.bool))
+        self.register_buffer("signal", torch.tensor(hyperparameters.signal))
 
     def fit(
         self,
@@ -96,6 +107,7 @@ class SemiMarkovModel(nn.Module):
             learnt = max(float(base.statistics[:, -1].max()), 1e-9)
             self.inherited.copy_(base.statistics * min(1, self.hyperparameters.adopted / learnt))
             self.seen.copy_(base.seen)
+            self.signal.copy_(base.signal)
         for _, known in videos:
             self.seen |= one_hot(known, self.phases).any(0).to(self.seen)
         self.self_train(videos, rounds=0)
@@ -133,8 +145,22 @@ class SemiMarkovModel(nn.Module):
         for done in range(rounds + 1):
             self.statistics.copy_(sum(shares, self.inherited.cpu()))
             if done < rounds:
+                self._fit_signal([video for video, _ in videos], shares)
                 shares = [later(*video, own) for video, own in zip(videos, shares, strict=True)]
         return shares
+
+    def _fit_signal(self, videos: Sequence[Observations], shares: Sequence[Tensor]) -> None:
+        """From whole recordings, decoded without their labels.
+
+        A model that expects more than the pictures show finds every change of phase too weak.
+        """
+        h, pairs = self.hyperparameters, zip(videos, shares, strict=True)
+        whole = [each for each in pairs if len(each[0].features) > h.short * self.prior.typical]
+        found = [
+            self.predict_proba(video, torch.full((len(video.features),), -1), own).correlation
+            for video, own in whole[:: len(whole) // PROBED + 1]
+        ]
+        self.signal.fill_(np.clip(np.median(found or [h.signal]), h.signal / 3, h.signal))
 
     def predict_proba(
         self, video: Observations, known: Tensor, own: Tensor | float = 0.0
@@ -145,19 +171,21 @@ class SemiMarkovModel(nn.Module):
             self.statistics.cpu() - 0.98 * own, self.features, self.seen.cpu()
         )
         labels = known.numpy()
-        active, idle = self._active(video, labels)
-        emissions = torch.zeros(len(labels), self.phases)
+        active, chances = self._active(video, labels)
+        pauses = np.flatnonzero(np.diff(np.cumsum(chances > 0.5)[active])) + 1
+        idle, emissions = torch.tensor(chances).float(), torch.zeros(len(labels), self.phases)
         if not len(active):
-            return Posterior(emissions + 1 / self.phases, torch.tensor(idle).float(), emissions, [])
-        pauses = np.flatnonzero(np.diff(np.cumsum(idle > 0.5)[active])) + 1
-        marginals, scores, restarts = self._decode(video, active, labels, solved, pauses)
+            return Posterior(emissions + 1 / self.phases, idle, emissions, [])
+        marginals, scores, restarts, correlation = self._decode(
+            video, active, labels, solved, pauses
+        )
         operations = np.split(active, restarts)
         if restarts:  # Each operation is another patient's, and is centred on its own.
             parts = [self._decode(video, each, labels, solved, pauses[:0]) for each in operations]
             marginals, scores = np.vstack([p[0] for p in parts]), torch.cat([p[1] for p in parts])
         emissions[active] = scores
-        phases = _interpolated(marginals, active, len(labels))
-        return Posterior(*(torch.tensor(x).float() for x in (phases, idle)), emissions, operations)
+        phases = torch.tensor(_interpolated(marginals, active, len(labels))).float()
+        return Posterior(phases, idle, emissions, operations, correlation)
 
     def _active(self, video: Observations, known: Ints) -> tuple[Ints, Floats]:
         """The samples to decode, and each one's probability [T] of no operation.
@@ -175,8 +203,7 @@ class SemiMarkovModel(nn.Module):
         known: Ints,
         solved: prototypes.Prototypes,
         pauses: Ints,
-    ) -> tuple[Floats, Tensor, list[int]]:
-        """These samples' marginals and emissions, and the places at which an operation restarts."""
+    ) -> _Decoded:
         h, count, known = self.hyperparameters, len(samples), known[samples]
         usual = self.prior.length / self.prior.share  # The operation's length over a phase's visits
         unit = float(self.prior.typical * (count / usual.median()) ** h.pace)
@@ -185,7 +212,9 @@ class SemiMarkovModel(nn.Module):
         shares, distances = self._composition(operation, solved.means)
         points, centres, slopes = self._project(operation, solved, block)
         centres -= shares @ centres
-        signal = min(max(_explained(_block_means(points, block), centres), h.signal), 0.95)
+        means = _block_means(points, block)
+        plain = _correlation(centres[(means @ centres.T).argmax(1)], means) ** 2
+        signal = min(plain, 0.95) if plain > h.signal else float(self.signal)
         weight = h.evidence / unit * (1 - h.signal**2) / (1 - signal**2)
         chain = self._chain(count, unit, weight * (signal * centres).square().sum(1) / 2, distances)
 
@@ -209,7 +238,9 @@ class SemiMarkovModel(nn.Module):
         # Each operation begins at the likeliest edge of those that share its probability.
         ranks = np.floor(restarts.cumsum() - restarts / 2)
         likeliest = {np.argmax(restarts * (ranks == n)) for n in range(round(restarts.sum()))}
-        return marginals, scores, sorted(edges[j] for j in likeliest if j)
+        fitted = _block_means(torch.tensor(marginals[inside]).float() @ centres, block)
+        starts = sorted(edges[j] for j in likeliest if j)
+        return _Decoded(marginals, scores, starts, _correlation(fitted, means))
 
     def _project(
         self, operation: prototypes.Operation, solved: prototypes.Prototypes, block: int
@@ -273,10 +304,8 @@ class SemiMarkovModel(nn.Module):
         return SemiMarkovChain(scores, *(each.numpy() for each in moves), h.saturation * unit)
 
 
-def _explained(points: Tensor, centres: Tensor) -> float:
-    """The share of the points' variance that each one's best centre explains."""
-    fitted = centres[(points @ centres.T).argmax(1)]
-    return float(F.cosine_similarity((fitted - fitted.mean(0)).flatten(), points.flatten(), 0)) ** 2
+def _correlation(fitted: Tensor, points: Tensor) -> float:
+    return float(F.cosine_similarity((fitted - fitted.mean(0)).flatten(), points.flatten(), 0))
 
 
 def _block_means(x: Tensor, block: int) -> Tensor:
