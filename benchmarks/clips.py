@@ -59,20 +59,20 @@ def on_frozen_features():
     fps, features = params.video.fps, protocol.features("cholec6")
     for annotated, scored in protocol.splits("official", 3):
         labels = {name: protocol.truth("official")[name] for name in annotated}
-        teacher, added = protocol.trained("official", labels, scored)
+        model = protocol.trained("official", labels, scored)
         for name in scored:
             x = features[name]
-            found = teacher.posterior(x, None, added.get(name, 0.0))
+            found = model.label("official", name)
             operation = Operation(name, len(x) / fps, "train", None)
             timeline = as_timeline(found[:2], operation, params, "teacher")
             cases = find_cases(found, timeline, fps, unfamiliar=False)
             guessed = np.ones(len(x), bool)
-            likely = likely_stretches(found.belief, guessed, params.phases, fps, len(cases))
+            likely = likely_stretches(found.marginals, guessed, params.phases, fps, len(cases))
             video = Labelled(Entry(name, (), operation), timeline, [], "", cases, likely=likely)
             rows += held(video, params.phases)
 
             # Here every frame is a sample. One is hidden if it is for all its time on screen.
-            hits = np.flatnonzero(found.outside | (teacher.outside(x) > 0).numpy(force=True))
+            hits = np.flatnonzero(found.outside | (model.teacher.outside(x) > 0).numpy(force=True))
             hidden = with_margin((Stretch(k / fps, (k + 1) / fps) for k in hits), fps)
             for start, end in marked_outside(name)[["start", "end"]].to_numpy():
                 for time in np.arange(start, end, 1 / fps):

@@ -1,158 +1,47 @@
-"""Label quality on the real operations of $SURGPHASE_REAL_DATA. docs/quality.md has the method.
+"""The student's accuracy, and how well a run estimates its own, on $SURGPHASE_REAL_DATA.
 
-Run `python benchmarks/quality.py [PART ...]`. Only `teacher` trains the biLSTM: it takes most of
-the time, and `ingredients` shows what it adds.
+Run `python benchmarks/quality.py [PART ...]`. docs/quality.md has the method.
 """
 
-import argparse
-import contextlib
-import io
-import os
-import sys
 from dataclasses import astuple
-from functools import cache
 from itertools import chain
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import protocol
 import torch
-from protocol import SETS, example, scores, splits, truth, videos
+from protocol import FILMED, SETS, cell, example, labels_of, row, scores, splits, truth, videos
 
 from surgphase.archive.operations import Entry, Operation
 from surgphase.evaluation.confidence import calibration_error
-from surgphase.models import offline_probe, priors
 from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.estimate import DOUBTFUL, find_cases, with_estimate
 from surgphase.pipeline.manifests import Labelled
 from surgphase.pipeline.timelines import as_timeline
 from surgphase.training.examples import folds
+from surgphase.training.student import train_student
 from surgphase.training.teacher import calibrate_on_folds
-from surgphase.training.temporal import train_temporal
 
 
-@cache
-def taught(name, annotated):
-    return protocol.trained(name, {video: truth(name)[video] for video in annotated}, steps=0)
-
-
-def posterior(name, model, video):
-    teacher, added = model
-    return teacher.posterior(videos(name)[video], None, added.get(video, 0.0))
-
-
-def pairs(name, size, train, every=1):
-    """The scores of each (split, video). `train` takes the split's labels by video."""
-    for annotated, scored in splits(name, size)[::every]:
-        model = train({video: truth(name)[video] for video in annotated})
-        yield from (scores(name, truth(name)[v], posterior(name, model, v).phases) for v in scored)
-
-
-def cell(found):
-    accuracy, f1 = np.array(list(found)).T
-    worst = f"{accuracy.min():.0f}; {(accuracy < 60).mean():.0%}"
-    return f"{accuracy.mean():.1f} / {f1.mean():.1f} ({worst})"
-
-
-def row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def teacher():
-    """Accuracy / macro F1 (worst pair; pairs under 60%), by the videos annotated."""
-    for name, each in SETS.items():
-        found = (pairs(name, n, lambda y, s=name: protocol.trained(s, y)) for n in each.sizes)
-        row(name, *map(cell, found))
-
-
-def ingredients():
-    """With two annotated videos, each row without one thing."""
-
-    def without(title, *change, **options):
-        def train(name):
-            return lambda labels: protocol.trained(name, labels, **{"steps": 0} | options)
-
-        with patch.object(*change) if change else contextlib.nullcontext():
-            row(title, *(cell(pairs(name, 2, train(name))) for name in SETS))
-
-    without("the biLSTM")
-    without("and the pool", pool=[])
-    without("and whitening", offline_probe, "WHITENING", 1e6)
-    without("and saturation", priors, "SATURATION", 1e6)
-    without("and durations", priors, "SPREAD", 10.0)
-    without("and trends", offline_probe, "TREND", 0.0)
-
-
-def pool():
-    """With two annotated videos, by the pool's size."""
-    for name, sizes in {"surgeons": (0, 2, 4, 8), "knots": (0, 2, 4, 8, 16, 28)}.items():
-        for size in sizes:
-            found = []
-            for seed, (annotated, scored) in enumerate(splits(name, 2)):
-                others = [v for v in videos(name) if v not in annotated]
-                chosen = np.random.default_rng(seed).permutation(others)[:size].tolist()
-                labels = {video: truth(name)[video] for video in annotated}
-                model = protocol.trained(name, labels, chosen, steps=0)
-                found += [
-                    scores(name, truth(name)[v], posterior(name, model, v).phases) for v in scored
-                ]
-            row(name, size, cell(found))
-
-
-def moments():
-    """From the one moment in each phase that the surgeon picked."""
-    clicks = pd.read_csv(protocol.root() / "cholec6/surgeon-clicks.csv").query("surgeon == 2")
-    params, marked = protocol.CHOLEC, {v: np.full_like(y, -1) for v, y in truth("surgeons").items()}
-    for video, _, time, phase in clicks.itertuples(index=False):
-        marked[video][int(time * params.video.fps)] = params.phases.index(phase)
-
-    def train(labels):
-        return protocol.trained("surgeons", {video: marked[video] for video in labels}, steps=0)
-
-    row("surgeons", *(cell(pairs("surgeons", size, train)) for size in (1, 2, 3)))
-
-
-def clicks():
-    """After 0, 3, 5 and 10 clicks on the middle of the longest wrong stretch: mean (worst)."""
-    for size in (1, 3):
-        found = []
-        for annotated, scored in splits("surgeons", size):
-            model, added = taught("surgeons", annotated)
-            for video in scored:
-                true = truth("surgeons")[video]
-                encoding = model.encode(videos("surgeons")[video], None, added[video])
-                known = torch.full((len(true),), -1)
-                found.append([])
-                for _ in range(11):
-                    wrong = (model.decode(encoding, known).phases != true) & (true >= 0)
-                    found[-1].append(100 - 100 * wrong[true >= 0].mean())
-                    edges = np.flatnonzero(np.diff(wrong, prepend=False, append=False))
-                    if len(edges := edges.reshape(-1, 2)):
-                        middle = edges[np.diff(edges).argmax()].sum() // 2
-                        known[middle] = int(true[middle])
-        row(size, *(f"{c.mean():.1f} ({c.min():.0f})" for c in np.array(found).T[[0, 3, 5, 10]]))
-
-
-def student(kind="cnn-lstm"):
+def student():
     """With the teacher's labels and without, its changes of phase over the truth's, and its ECE."""
-    for name, each in SETS.items():
+    for name, each in FILMED.items():
         params, phases = each.params, len(each.params.phases)
-        settings = params.student.model_copy(update={"steps": 0})
+        settings = params.student
         found, alone, changes, judged = [], [], np.zeros(2), []
-        for annotated, scored in splits(name, each.sizes[-1]):
+        for annotated, scored in splits(name, each.sizes[-1])[::2]:
             manual = [example(name, video, truth(name)[video]) for video in annotated]
-            labelled = {v: truth(name)[v] for v in annotated}
-            baseline = train_temporal(kind, manual, [], phases, settings, params.seed)
+            labelled = labels_of(name, annotated)
+            baseline = train_student(manual, [], phases, settings, params.seed)
             # The scored videos are left out in three turns, of the teacher's pool too.
             for held in (scored[turn::3] for turn in range(min(3, len(scored)))):
                 rest = [v for v in videos(name) if v not in annotated and v not in held]
-                model = protocol.trained(name, labelled, rest, steps=0)
+                model = protocol.trained(name, labelled, rest)
                 guessed = [
-                    example(name, v, posterior(name, model, v).phases, manual=False)
+                    example(name, v, model.label(name, v).phases, manual=False)
                     for v in rest[: params.student.videos]
                 ]
-                live = train_temporal(kind, manual + guessed, [], phases, settings, params.seed)
+                live = train_student(manual + guessed, [], phases, settings, params.seed)
                 for video in held:
                     true, x = truth(name)[video], videos(name)[video]
                     said, sure = (each[true >= 0] for each in live.label(x))
@@ -172,18 +61,17 @@ def judgement(confidence, right):
 def as_run(name, annotated, scored):
     """What `self_train` and `pseudo_label` make of a split, and each scored video's posterior."""
     params, labels = SETS[name].params, truth(name)
-    model = protocol.trained(name, {video: labels[video] for video in annotated}, steps=0)
+    model = protocol.trained(name, labels_of(name, annotated))
+    pool = tuple(video for video in videos(name) if video not in annotated)
     parts = folds(annotated, params.sample.folds)
     judged = [
-        [
-            (posterior(name, taught(name, tuple(kept)), v)[:2], torch.from_numpy(labels[v]))
-            for v in held
-        ]
+        [(fold.label(name, v)[:2], torch.from_numpy(labels[v])) for v in held]
         for kept, held in parts
+        for fold in [protocol.trained(name, labels_of(name, kept), pool)]
     ]
-    calibrated = calibrate_on_folds(model[0], judged)
+    calibrated = calibrate_on_folds(model.teacher, judged)
     unseen = dict(zip(chain(*(held for _, held in parts)), chain(*calibrated), strict=True))
-    labelled, posteriors = [], {video: posterior(name, model, video) for video in scored}
+    labelled, posteriors = [], {video: model.label(name, video) for video in scored}
     for video in (*unseen, *scored):
         said = protocol.timelines(name)[video] if video in unseen else None
         operation = Operation(video, len(labels[video]) / params.video.fps, "train", said)
@@ -196,16 +84,16 @@ def as_run(name, annotated, scored):
             cases = find_cases(posteriors[video], guessed, params.video.fps, unfamiliar=False)
             labelled.append(Labelled(entry, guessed, [], "", cases))
     labelled, archive = with_estimate(labelled)
-    return archive, labelled[len(unseen) :], posteriors, model[0].probe.prior
+    return archive, labelled[len(unseen) :], posteriors, model.teacher.prior
 
 
 def estimate():
     """The estimate's mean error and its interval's hits, ECE, and errors in the doubtful fifth."""
     every = []
-    for name, each in SETS.items():
+    for name, each in FILMED.items():
         for size in each.sizes[1:]:
             gaps, hits, judged, caught = [], [], [], np.zeros(2)
-            for annotated, scored in splits(name, size):
+            for annotated, scored in splits(name, size)[::2]:
                 archive, labelled, posteriors, prior = as_run(name, annotated, scored)
                 accuracies = []
                 for video in labelled:
@@ -231,15 +119,5 @@ def estimate():
     print(pd.crosstab(table.expected < DOUBTFUL, table.true < DOUBTFUL))
 
 
-PARTS = {f.__name__: f for f in (teacher, ingredients, pool, moments, clicks, student, estimate)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help=", ".join(PARTS))
-    chosen = [PARTS[name] for name in parser.parse_args().parts]
-    if not os.environ.get("SURGPHASE_REAL_DATA"):
-        sys.exit("Set SURGPHASE_REAL_DATA to the folder with the real operations.")
-    for part in chosen:
-        print(f"\n{part.__name__}: {part.__doc__}")
-        with contextlib.redirect_stderr(io.StringIO()):
-            part()
+    protocol.run_parts(__doc__, student, estimate)

@@ -64,12 +64,13 @@ def by_set(**options):
 def ingredients():
     """On a few splits of official, surgeons, knots, transfer, tools and halves."""
     row("everything", *map(cell, by_set().values()))
+    row("no distrust", *map(cell, by_set(hyperparameters={"distrust": 0.0}).values()))
     row("no biLSTM-CRF", *map(cell, by_set(steps=0).values()))
     changes = {
         "whitening": {"shrinkage": 1e4},
         "clipping": {"clip": 1e6},
         "trends": {"trend": 0.0},
-        "composition": {"short": 1e-3},
+        "mean features": {"short": 1e-3},
         "saturation": {"saturation": 1e3},
         "durations": {"spread": 10.0},
         "pace": {"pace": 0.0},
@@ -106,6 +107,53 @@ def held_out_sets(candidates=20, kept=5):
             figures = shipped[name], chosen[name], table[name].min(), table[name].median()
             row(name, *(f"{each:.1f}" for each in figures))
         print(values.round(2).to_dict())
+
+
+def moments():
+    """From the one moment in each phase that the surgeon picked."""
+    picked = pd.read_csv(protocol.root() / "cholec6/surgeon-clicks.csv").query("surgeon == 2")
+    params, marked = protocol.CHOLEC, {v: np.full_like(y, -1) for v, y in truth("surgeons").items()}
+    for video, _, time, phase in picked.itertuples(index=False):
+        marked[video][int(time * params.video.fps)] = params.phases.index(phase)
+
+    def found(size):
+        for annotated, scored in splits("surgeons", size):
+            model = trained("surgeons", {video: marked[video] for video in annotated})
+            yield from (model.scores("surgeons", video) for video in scored)
+
+    row("surgeons", *(cell(found(size)) for size in (1, 2, 3)))
+
+
+def clicks():
+    """After 0, 3, 5 and 10 clicks on the middle of the longest wrong stretch: mean (worst)."""
+    for size in (1, 3):
+        found = []
+        for annotated, scored in splits("surgeons", size):
+            teacher, shares = trained("surgeons", labels_of("surgeons", annotated))
+            for video in scored:
+                true, observed = (
+                    truth("surgeons")[video],
+                    teacher.observe(videos("surgeons")[video]),
+                )
+                known = torch.full((len(true),), -1)
+                found.append([])
+                for _ in range(11):
+                    said = teacher.decode(observed, known, shares[video]).phases
+                    wrong = (said != true) & (true >= 0)
+                    found[-1].append(100 - 100 * wrong[true >= 0].mean())
+                    edges = np.flatnonzero(np.diff(wrong, prepend=False, append=False))
+                    if len(edges := edges.reshape(-1, 2)):
+                        middle = edges[np.diff(edges).argmax()].sum() // 2
+                        known[middle] = int(true[middle])
+        row(size, *(f"{c.mean():.1f} ({c.min():.0f})" for c in np.array(found).T[[0, 3, 5, 10]]))
+
+
+def sharing():
+    """A teacher from all of official, adopted for sparse."""
+    donor = trained("official", truth("official")).teacher
+    cases = {"no annotation": (0, donor), "one": (1, donor), "that one alone": (1, None)}
+    for title, (size, base) in cases.items():
+        row(title, cell(pairs("sparse", size, base=base)))
 
 
 def true_labels():
@@ -155,4 +203,5 @@ def clicked(seed, name, annotated, pool, base):
 
 
 if __name__ == "__main__":
-    protocol.run_parts(__doc__, accuracy, ingredients, held_out_sets, true_labels)
+    parts = accuracy, ingredients, held_out_sets, true_labels, moments, clicks, sharing
+    protocol.run_parts(__doc__, *parts)

@@ -6,7 +6,6 @@ outside views. The first run embeds 10,000 pictures.
 
 import argparse
 import contextlib
-import copy
 import io
 import os
 from functools import cache
@@ -25,9 +24,10 @@ from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.backbone.pretrained import pretrained_cnn
 from surgphase.models.familiarity import Familiarity
 from surgphase.models.outside import OutsideDetector
+from surgphase.models.student import CausalModel
 from surgphase.training.arst import train_arst
 from surgphase.training.examples import Example
-from surgphase.training.teacher import train_teacher
+from surgphase.training.student import train_student
 from surgphase.video.discovery import find_recordings
 
 PARAMS = protocol.CHOLEC
@@ -231,20 +231,19 @@ def recordings(video, other, blanks):
         yield kind, half, everything, True, 1
     for place in (0.3, 0.5, 0.7):
         yield "ten minutes", excerpt(video, place), everything, True, 1
+        yield "two minutes", excerpt(video, place, 2), everything, True, 1
 
 
-def models(supervised, labelled, pool, arst):
-    """As the stages `self_train`, `student` and `refine` train them."""
-    teacher, guessed = copy.deepcopy(supervised), []
-    bare = [example(each._replace(states=np.full_like(each.states, -1)), False) for each in pool]
-    added = learn_from_pool(teacher, labelled, bare, PARAMS.self_train.rounds)
-    for each, own in zip(bare, added[len(labelled) :], strict=True):
-        if own is not None:
-            phases = teacher.posterior(each.features(), None, own).phases
-            guessed.append(each._replace(labels=torch.from_numpy(phases)))
-    both = [*labelled, *guessed]
-    yield "teacher", teacher
-    yield "student", train_temporal("cnn-lstm", both, [], PHASES, PARAMS.student, PARAMS.seed)
+def models(labelled, pool, arst):
+    """As the stages `teacher`, `self_train`, `student` and `refine` train them, from names."""
+    model = protocol.trained("official", protocol.labels_of("official", labelled), pool)
+    both = [protocol.example("official", v, protocol.truth("official")[v]) for v in labelled]
+    both += [
+        protocol.example("official", video, model.label("official", video).phases, manual=False)
+        for video in pool
+    ]
+    yield "teacher", model.teacher
+    yield "student", train_student(both, [], PHASES, PARAMS.student, PARAMS.seed)
     if arst:
         yield "arst", train_arst(both, [], PHASES, PARAMS.arst, PARAMS.seed)
 
@@ -252,10 +251,10 @@ def models(supervised, labelled, pool, arst):
 def judge(model, recording, scored, partial, operations):
     features, truth, _ = recording
     row = {}
-    if model.causal:
+    if isinstance(model, CausalModel):
         guess = model.label(features).phases
     else:
-        posterior = model.posterior(features)
+        posterior = model.decode(model.observe(features))
         guess, cut = posterior.phases, posterior.operations[:, 2:].any()
         several = len(posterior.operations) > 1
         row["flagged"] = 100.0 * (cut if partial else several if operations > 1 else cut or several)
@@ -269,13 +268,12 @@ def judge(model, recording, scored, partial, operations):
 
 def phases(videos, chosen, arst):
     blanks, rows = embedder()(screens(PARAMS.video.size)), []
+    names = list(protocol.truth("official"))
     for labelled, others in chosen:
-        examples = [example(videos[i]) for i in labelled]
-        supervised = train_teacher(examples, [], PHASES, PARAMS.teacher, PARAMS.seed)
         for scored in others:
-            pool = [videos[i] for i in others if i != scored]
-            for name, model in models(supervised, examples, pool, arst):
-                for kind, *case in recordings(videos[scored], pool[0], blanks):
+            pool = [i for i in others if i != scored]
+            for name, model in models([names[i] for i in labelled], [names[i] for i in pool], arst):
+                for kind, *case in recordings(videos[scored], videos[pool[0]], blanks):
                     rows.append(
                         {"model": name, "recording": kind, "video": scored} | judge(model, *case)
                     )

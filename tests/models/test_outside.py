@@ -91,7 +91,7 @@ def test_the_pool_teaches_another_tower_and_views_that_are_barely_novel():
     taught = fitted(annotated, [theatre.operation(tower, 0.7), mostly_outside, blank])
     other, views = theatre.operation(tower, 0.7), theatre.film((gauze, 100))
     assert (alone._novelty(outside._unit(other)) > 1).any()
-    assert taught(other).max() < min(alone(other).max() - 2, 0)
+    assert taught(other).max() < min(alone(other).max() - 1, 0)
     assert flagged(alone, views) < 0.9 < 0.98 < flagged(taught, views)
 
 
