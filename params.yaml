@@ -81,7 +81,7 @@ teacher:
   dropout: 0.3  # On the biLSTM's output.
   steps: 60  # Training steps with one annotated video; they grow with the square root of those.
   epochs: null  # If set, passes over the videos, in place of `steps`.
-  learning_rate: 0.01  # Adam's.
+  learning_rate: 0.005  # Adam's.
   weight_decay: 0.0005  # Adam's L2 penalty.
   anneal: true  # Warm the learning rate up, then let it fall to zero.
 
@@ -140,12 +140,12 @@ study:
   cnn_crf:  # The teacher without its biLSTM.
     steps: 60
     epochs: null
-    learning_rate: 0.01
+    learning_rate: 0.005
     weight_decay: 0.0005
     anneal: true
   cnn_bilstm:  # The teacher without its CRF.
     steps: 60
     epochs: null
-    learning_rate: 0.01
+    learning_rate: 0.005
     weight_decay: 0.0005
     anneal: true

@@ -35,7 +35,9 @@ def test_contrasts_are_a_regression_with_an_offset_for_each_video():
             design = np.r_[np.eye(3)[k], np.eye(3)[number]]
             rows.append((design, video.whitened.numpy()[labels == k].mean(0), count / (count + 10)))
     effects = LinearRegression().fit(*map(np.array, zip(*rows, strict=True))).coef_.T[:3]
-    np.testing.assert_allclose(solve(total, 6, SEEN).contrasts, effects - effects.mean(0), atol=1e-3)
+    np.testing.assert_allclose(
+        solve(total, 6, SEEN).contrasts, effects - effects.mean(0), atol=1e-3
+    )
 
 
 def test_a_trend_counts_as_far_as_videos_agree_on_it():

@@ -1,4 +1,4 @@
-"""The default CNN and teacher on real operations. The first run embeds them, which takes minutes."""
+"""The default CNN and teacher on real operations. The first run takes minutes to embed them."""
 
 import importlib
 

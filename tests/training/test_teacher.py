@@ -172,5 +172,7 @@ def test_without_imagined_videos_calibration_has_the_greatest_likelihood(monkeyp
     right = np.random.default_rng(1).random(500) < expit(logits / 2 + 1)
     prediction = np.ones(500, int), expit(logits)
     found = calibration.fit_calibration([(prediction, torch.from_numpy(right).long())])
-    best = minimize(lambda w: np.logaddexp(0, (1 - 2 * right) * (w[0] * logits + w[1])).sum(), [1, 0])
+    best = minimize(
+        lambda w: np.logaddexp(0, (1 - 2 * right) * (w[0] * logits + w[1])).sum(), [1, 0]
+    )
     assert found == pytest.approx(best.x, abs=0.01)

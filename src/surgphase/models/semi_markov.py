@@ -247,7 +247,7 @@ class SemiMarkovModel(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Its samples [T, n] and the phases [phases, n] in the prototypes' span, and the trends.
 
-        How strongly a new operation shows its phases is unknown, so each is scaled to unit variance.
+        How strongly a new operation shows its phases is unknown, so all have unit variance.
         """
         h = self.hyperparameters
         _, sizes, axes = torch.linalg.svd(solved.contrasts, full_matrices=False)
@@ -266,7 +266,7 @@ class SemiMarkovModel(nn.Module):
     def _composition(self, operation: prototypes.Operation, means: Tensor) -> tuple[Tensor, Tensor]:
         """What its mean features say, which centring takes away. In a long one they say nothing.
 
-        They give each phase's share of it [phases], and the cost [phases] of its being all one phase.
+        They give each phase's share of it, and the cost of its being all that phase: [phases].
         """
         h, seen = self.hyperparameters, self.seen.cpu().double()
         even = seen / seen.sum()
