@@ -21,7 +21,7 @@ def test_auto_embeds_again_once_and_no_annotation_changes_its_choice(workspace_c
     for name in ("synthetic01", "synthetic02"):
         path = root / f"data/labels/{name}.csv"
         table = pd.read_csv(path)
-        halves = table["phase"].iloc[[0, -1]].to_numpy()[(table["start"] > 40).astype(int)]
+        halves = table["phase"].iloc[[0, -1]].to_numpy()[(table["start"] > 30).astype(int)]
         table.assign(phase=halves).to_csv(path, index=False)
     said = " ".join(run(root, "surgphase", "check").stdout.split())
     assert "video.fps 2 (auto). By now 1 would suit" in said and "Decodes no video" in said

@@ -96,7 +96,7 @@ def _places(numbers: list[int]) -> list[int]:
 
 
 def _read(file: Path) -> av.VideoFrame:
-    malformed = Image.DecompressionBombError, SyntaxError, ValueError, struct.error
+    malformed = Image.DecompressionBombError, SyntaxError, ValueError, IndexError, struct.error
     with (
         blame(file),
         parsing("is damaged, or is no picture. Copy or export it again.", *malformed),
