@@ -1,7 +1,7 @@
 """Frozen features beside fine-tuned ones, on the real operations of $SURGPHASE_REAL_DATA.
 
 Run `python benchmarks/fine_tuning.py [PART ...]`. Each split tunes the CNN on its annotated videos
-alone, and embeds its whole set again. There are 58 splits, so a CPU needs hours for each setting.
+alone, and embeds its whole set again. That takes a CPU some minutes, so few splits are taken.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from surgphase.training.student import train_student
 # A set, and how many of its videos are annotated.
 COLUMNS = [("transfer", 6), ("official", 1), ("official", 3), ("surgeons", 1), ("surgeons", 3)]
 COLUMNS += [("knots", 1), ("knots", 4)]
+SPLITS = 1  # Of each
 FROZEN, TUNED = None, {}
 CHANGES = [{"steps": 4 * CHOLEC.pretrain.steps}, {"anchor": 0.0}, {"anchor": 1.0}]
 
@@ -106,7 +107,7 @@ def compare(score, arms):
         cells, views = [], np.zeros((2, 2))
         for column in COLUMNS:
             found = []
-            for split in splits(*column):
+            for split in splits(*column)[:SPLITS]:
                 with using(split, changes):
                     scores, counts = score(split)
                 found, views = found + scores, views + counts
