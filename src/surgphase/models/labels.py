@@ -13,7 +13,7 @@ WHOLE = 0.5  # An annotation with a smaller sample weight cannot stand for its v
 def coverage(labels: ArrayLike, phases: int) -> float:
     """The share of an operation's samples whose phase is known."""
     known = np.asarray(labels)
-    return float(((known >= 0) & (known < phases)).sum() / max((known < phases).sum(), 1))
+    return int(((known >= 0) & (known < phases)).sum()) / max(int((known < phases).sum()), 1)
 
 
 def sample_weights(

@@ -36,8 +36,8 @@ def _zca(x: Tensor, shrinkage: float) -> Tensor:
     # The two Gram matrices share their eigenvalues, so the smaller one is decomposed.
     wide = x if len(x) < x.shape[1] else x.T
     variances, axes = torch.linalg.eigh(wide @ wide.T / len(x) + shrinkage * torch.eye(len(wide)))
-    wide = (axes * variances.clamp(min=shrinkage).rsqrt()) @ axes.T @ wide
-    return wide if len(x) < x.shape[1] else wide.T
+    whitened: Tensor = (axes * variances.clamp(min=shrinkage).rsqrt()) @ axes.T @ wide
+    return whitened if len(x) < x.shape[1] else whitened.T
 
 
 def empty_statistics(features: int, phases: int) -> Tensor:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from surgphase.models import prototypes
 from surgphase.models.crf.recursions import Floats, Ints
 from surgphase.models.crf.segments import Blocks, SemiMarkovChain, segment_marginals
-from surgphase.models.labels import coverage, one_hot, sample_weights
+from surgphase.models.labels import WHOLE, coverage, one_hot, sample_weights
 from surgphase.models.outside import OutsideDetector
 from surgphase.models.priors import PriorHyperparameters, TransitionPrior
 
@@ -70,6 +70,11 @@ class Posterior(NamedTuple):
     operations: list[Ints]  # The samples of each, without its withdrawals
     correlation: float = 0.0  # Of the pictures with the prototypes of the phases that they got
 
+    def states(self, known: Tensor) -> Tensor:
+        """These labels [T], with the likeliest where they are unknown."""
+        likeliest = self.phases.argmax(1).masked_fill(self.idle > 0.5, self.phases.shape[1])
+        return known.where(known >= 0, likeliest)
+
 
 class _Decoded(NamedTuple):
     marginals: Floats
@@ -110,7 +115,12 @@ class SemiMarkovModel(nn.Module):
             self.signal.copy_(base.signal)
         for _, known in videos:
             self.seen |= one_hot(known, self.phases).any(0).to(self.seen)
-        self.self_train(videos, rounds=0)
+        shares = self.self_train(videos, rounds=0)
+        # The pictures place the changes in an annotation's gaps better than halfway does.
+        for i in np.flatnonzero(sample_weights(labels, self.phases, bool(base)) >= WHOLE):
+            if (labels[i] < 0).any():
+                labels[i] = self.predict_proba(*videos[i], shares[i]).states(videos[i][1]).numpy()
+        self.prior.fit(labels, outside, base.prior if base else None)
 
     def self_train(
         self, videos: Sequence[tuple[Observations, Tensor]], rounds: int
@@ -145,11 +155,11 @@ class SemiMarkovModel(nn.Module):
         for done in range(rounds + 1):
             self.statistics.copy_(sum(shares, self.inherited.cpu()))
             if done < rounds:
-                self._fit_signal([video for video, _ in videos], shares)
+                self.fit_signal([video for video, _ in videos], shares)
                 shares = [later(*video, own) for video, own in zip(videos, shares, strict=True)]
         return shares
 
-    def _fit_signal(self, videos: Sequence[Observations], shares: Sequence[Tensor]) -> None:
+    def fit_signal(self, videos: Sequence[Observations], shares: Sequence[Tensor]) -> None:
         """From whole recordings, decoded without their labels.
 
         A model that expects more than the pictures show finds every change of phase too weak.
@@ -226,7 +236,7 @@ class SemiMarkovModel(nn.Module):
         sums = [np.pad(each.cumsum(0), ((1, 0), (0, 0))) for each in (*tracks, clashes)]
 
         def forward_backward(edges: Ints) -> tuple[Floats, Floats]:
-            blocks = Blocks(edges, *sums, restarts=np.where(np.isin(edges, pauses), 1, h.unseen))
+            blocks = Blocks._make([edges, *sums, np.where(np.isin(edges, pauses), 1, h.unseen)])
             marginals, restarts = segment_marginals(blocks, chain)
             return _interpolated(marginals, (edges[1:] + edges[:-1] - 1) / 2, count), restarts
 
@@ -301,7 +311,7 @@ class SemiMarkovModel(nn.Module):
         # A phase may follow itself, so that it can outlast the tables and its saturation.
         moves = following + h.unseen * torch.eye(self.phases), ending, first
         scores = (tables.clamp(min=1e-300).log() - costs).numpy()
-        return SemiMarkovChain(scores, *(each.numpy() for each in moves), h.saturation * unit)
+        return SemiMarkovChain._make([scores, *(x.numpy() for x in moves), h.saturation * unit])
 
 
 def _correlation(fitted: Tensor, points: Tensor) -> float:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from surgphase.models.bilstm_crf import BiLSTMCRF
+from surgphase.models.crf.recursions import Ints
 from surgphase.models.familiarity import Familiarity
 from surgphase.models.labels import one_hot
 from surgphase.models.priors import TransitionPrior
@@ -82,9 +83,10 @@ class Teacher(TemporalModel):
         """As `label`, with grounds for doubt. `own` is its share from self-training, if any."""
         known = torch.full((len(video.features),), -1) if known is None else known
         posterior = self.posterior(video, known, own)
-        emissions = self.network(self.inputs(video, posterior)).cpu()
-        if self.semi_markov:
-            emissions = self._pooled(posterior, emissions)
+        emissions = (posterior.phases + self.hyperparameters.floor).log()
+        for each in posterior.operations:
+            said = self.network(self.inputs(video, posterior, each)).cpu()
+            emissions[each] = self._pooled(posterior.phases[each], said)
         given = one_hot(known, self.phases).bool()
         possible = posterior.phases.sum(0) > 0  # Of the unseen phases, only the known ones are.
         allowed = given | (~given.any(1, keepdim=True) & possible)
@@ -103,17 +105,14 @@ class Teacher(TemporalModel):
         if self.semi_markov:
             return self.semi_markov.predict_proba(video, known, own)
         even = torch.full((len(known), self.phases), 1 / self.phases)
-        return Posterior(even, torch.zeros(len(known)), even, [])
+        return Posterior(even, torch.zeros(len(known)), even, [np.arange(len(known))])
 
-    def inputs(self, video: Observations, posterior: Posterior) -> Tensor:
+    def inputs(self, video: Observations, posterior: Posterior, operation: Ints) -> Tensor:
         """The network's. With a semi-Markov model they are few, so that few videos can teach it."""
         if not self.semi_markov:
             return video.features
-        projected = torch.zeros_like(posterior.emissions)
-        for inside in map(video.inside, posterior.operations):
-            x = video.features[inside] @ self.components.cpu()
-            projected[inside] = x - x.mean(0)
-        return torch.cat([posterior.emissions / 4, projected], 1)
+        projected = video.features[operation] @ self.components.cpu()
+        return torch.cat([posterior.emissions[operation] / 4, projected - projected.mean(0)], 1)
 
     def fit_inputs(self, operations: Sequence[Tensor], annotated: float) -> None:
         """From each operation's inside views. The network weighs more with each annotated video."""
@@ -130,17 +129,17 @@ class Teacher(TemporalModel):
         """How a whole video is unlike the annotated ones, in plain words. Empty if it is not."""
         return self.familiarity.forward(video.features, torch.from_numpy(video.outside))
 
-    def _pooled(self, posterior: Posterior, emissions: Tensor) -> Tensor:
-        """A weighted mean of both models' log-probabilities [T, phases].
+    def _pooled(self, posterior: Tensor, emissions: Tensor) -> Tensor:
+        """The network's emissions [T, phases], averaged with the semi-Markov model's posterior.
 
         The network knows only operations like those that it learnt from. On others it contradicts
         the semi-Markov model widely, and so loses its weight.
         """
-        h, agreed = self.hyperparameters, posterior.phases.argmax(1) == emissions.argmax(1)
-        active = 1 - posterior.idle
-        agreement = float((agreed * active).sum() / active.sum().clamp(min=1e-9))
-        logs = ((each + h.floor).log() for each in (posterior.phases, emissions.softmax(1)))
-        return torch.lerp(*logs, float(self.network_weight) * agreement**h.distrust)
+        if not self.semi_markov:
+            return emissions
+        h, agreed = self.hyperparameters, posterior.argmax(1) == emissions.argmax(1)
+        weight = self.network_weight.cpu() * agreed.float().mean() ** h.distrust
+        return (posterior + h.floor).log().lerp((emissions.softmax(1) + h.floor).log(), weight)
 
     def _operations(self, states: NDArray[np.int64], restarts: list[int]) -> NDArray[np.int64]:
         # A restart is placed only to a block, so it moves to the nearest change of state.

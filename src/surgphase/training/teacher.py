@@ -1,6 +1,7 @@
 """The teacher: trained on annotations, then on the pool, and judged on videos that it never saw."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -86,20 +87,17 @@ def self_train(
     teacher.outside.fit([each[:2] for each in kept.values()], teacher.phases)
     observed = [(teacher.observe(each.features()), each.labels) for each in kept.values()]
     shares = model.self_train(observed, rounds)
+    model.fit_signal([video for video, _ in observed], shares)
 
     examples, weights, operations, annotated = [], [], [], 0.0
     for (video, known), own in zip(observed, shares, strict=True):
         posterior = model.predict_proba(video, known, own)
-        operations += [video.features[video.inside(each)] for each in posterior.operations]
-        predicted = posterior.phases.argmax(1).masked_fill(posterior.idle > 0.5, -1)
-        examples.append(
-            Example(
-                lambda v=video, p=posterior: teacher.inputs(v, p),  # type: ignore[misc]
-                known.where(known >= 0, predicted),
-            )
-        )
+        labels = posterior.states(known)
         annotated += (shown := coverage(known, teacher.phases))
-        weights.append(shown + (1 - shown) * teacher.hyperparameters.pseudo_label)
+        for each in posterior.operations:
+            operations.append(video.features[video.inside(each)])
+            examples.append(Example(partial(teacher.inputs, video, posterior, each), labels[each]))
+            weights.append(shown + (1 - shown) * teacher.hyperparameters.pseudo_label)
     if annotated and schedule.total_steps(annotated, len(examples)):
         teacher.fit_inputs(operations, annotated)
         _train_network(teacher, examples, weights, validation, schedule, seed, journal, annotated)
