@@ -98,6 +98,37 @@ def test_true_labels_of_single_samples_do_no_harm(adopted, seed):
         assert (views == outside).all()
 
 
+@pytest.mark.parametrize("samples", [1, 3, 30])
+def test_a_fully_labelled_clip_changes_little(videos, samples):
+    clip = example(videos[4].features()[:samples], videos[4].labels[:samples])
+    base, pool, new = trained(videos[:3])[0], [*map(unlabelled, videos[5:9])], videos[17:]
+    before, after = (trained(each, pool, base)[0] for each in ([], [clip]))
+    assert accuracy(after, new) > accuracy(before, new) - 0.01
+    for name in ("network", "familiarity"):
+        torch.testing.assert_close(
+            *(each.get_submodule(name).state_dict() for each in (base, after))
+        )
+
+
+def test_one_whole_phase_does_not_outweigh_a_moment_in_each(videos):
+    def only(video, kept):
+        return example(video.features(), video.labels.where(kept, -1))
+
+    moments = [only(each, torch.arange(len(each.labels)) % 12 == 6) for each in videos[:3]]
+    before, after = (
+        teacher_of(moments),
+        teacher_of([*moments, only(videos[3], videos[3].labels == 1)]),
+    )
+    torch.testing.assert_close(after.prior.following, before.prior.following, atol=0.05, rtol=0)
+    assert accuracy(after, videos[17:]) > accuracy(before, videos[17:]) - 0.01
+
+
+def test_phases_that_no_annotation_shows_change_little(videos):
+    listed = train_teacher(videos[:2], [], 15, make_params().teacher, 0)
+    plain = train_teacher(videos[:2], [], 5, make_params().teacher, 0)
+    assert accuracy(listed, videos[17:]) == pytest.approx(accuracy(plain, videos[17:]), abs=0.01)
+
+
 def test_the_network_learns_what_prototypes_cannot():
     """Two phases look alike, and differ only in how much their pictures vary."""
     procedure = Procedure(5, signal=5, width=16)

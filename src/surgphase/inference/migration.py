@@ -128,6 +128,7 @@ def _statistics(packed: Tensor, state: State) -> Tensor:
     means = state["probe.class_means"] * state["probe.scale"] + state["probe.mean"]
     design, contrasts, trends, squares = packed.split([*means.shape, means.shape[1], 1], 1)
     weights = design.diagonal()[:, None] / (1 - 1 / state["probe.seen"].sum().clamp(min=2))
+    weights = weights.clamp(min=0.1 * state["probe.seen"][:, None])  # A clip has no contrast.
     halves = [F.pad(WHITENED * each, (0, means.shape[1])) for each in (contrasts, trends)]
     return torch.cat([design, *halves, WHITENED**2 * squares, weights * means, weights], 1)
 

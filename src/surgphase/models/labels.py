@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 WHOLE = 0.5  # An annotation with a smaller sample weight cannot stand for its video.
+BROAD = 0.75  # A whole operation shows at least this share of the phases.
 
 
 def coverage(labels: ArrayLike, phases: int) -> float:
@@ -21,11 +22,16 @@ def sample_weights(
 ) -> NDArray[np.float64]:
     """What each video's labels count for beside the fullest annotation, which counts for 1.
 
-    An `adopted` model has learnt elsewhere, and stands for a full annotation.
+    A clip is fully annotated and yet shows little, so the phases in it count too. An `adopted`
+    model has learnt elsewhere, and stands for a full annotation of every phase.
     """
-    shares = np.array([coverage(labels, phases) for labels in videos])
-    relative: NDArray[np.float64] = shares / shares.max(initial=1.0 if adopted else 1e-9)
-    return relative
+    each = [np.asarray(labels) for labels in videos]
+    shares = np.array([coverage(labels, phases) for labels in each])
+    shown = np.array([np.isin(range(phases), labels).sum() for labels in each])
+    breadth = (shown / shown.max(initial=phases if adopted else 1) / BROAD).clip(max=1) ** 2
+    fullest = shares[breadth >= WHOLE].max(initial=1.0 if adopted else 1e-9)
+    weights: NDArray[np.float64] = breadth * (shares / fullest).clip(max=1)
+    return weights
 
 
 def phase_labels(labels: Tensor, phases: int) -> Tensor:

@@ -170,7 +170,8 @@ class SemiMarkovModel(nn.Module):
             self.predict_proba(video, torch.full((len(video.features),), -1), own).correlation
             for video, own in whole[:: len(whole) // PROBED + 1]
         ]
-        self.signal.fill_(np.clip(np.median(found or [h.signal]), h.signal / 3, h.signal))
+        if found:
+            self.signal.fill_(np.clip(np.median(found), h.signal / 3, h.signal))
 
     def predict_proba(
         self, video: Observations, known: Tensor, own: Tensor | float = 0.0
@@ -216,7 +217,7 @@ class SemiMarkovModel(nn.Module):
     ) -> _Decoded:
         h, count, known = self.hyperparameters, len(samples), known[samples]
         usual = self.prior.length / self.prior.share  # The operation's length over a phase's visits
-        unit = float(self.prior.typical * (count / usual.median()) ** h.pace)
+        unit = float(self.prior.typical * (count / usual[self.seen].median()) ** h.pace)
         block = max(1, round(unit / h.blocks))
         operation, inside = video.operation(samples), samples.searchsorted(video.inside(samples))
         shares, distances = self._composition(operation, solved.means)

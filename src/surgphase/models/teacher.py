@@ -114,15 +114,15 @@ class Teacher(TemporalModel):
         projected = video.features[operation] @ self.components.cpu()
         return torch.cat([posterior.emissions[operation] / 4, projected - projected.mean(0)], 1)
 
-    def fit_inputs(self, operations: Sequence[Tensor], annotated: float) -> None:
-        """From each operation's inside views. The network weighs more with each annotated video."""
+    def fit_inputs(self, operations: Sequence[Tensor], weight: float) -> None:
+        """From each operation's inside views, for a network that is to have this `weight`."""
         from sklearn.decomposition import PCA
 
         rows = torch.cat([(x - x.mean(0))[:: len(x) // ROWS + 1] for x in operations]).numpy()
         pca = PCA(min(self.phases, *rows.shape), svd_solver="randomized", random_state=0).fit(rows)
         axes = torch.tensor(pca.components_.T / np.sqrt(pca.explained_variance_ + rows.var()))
         self.components.copy_(F.pad(axes, (0, self.phases - axes.shape[1])))
-        self.network_weight.fill_(annotated / (annotated + self.hyperparameters.takeover))
+        self.network_weight.fill_(weight)
 
     @torch.inference_mode()
     def unfamiliar(self, video: Observations) -> str:

@@ -34,14 +34,16 @@ def train_teacher(
 
     With priors, the network is left for `self_train`, since it learns from the pool too.
     """
-    require_variation(examples)
     torch.manual_seed(seed)
     if base:
         teacher = Teacher(**base.arguments)
-        for name in ("outside", "familiarity", *([] if base.semi_markov else ["network"])):
-            teacher.get_submodule(name).load_state_dict(base.get_submodule(name).state_dict())
-        teacher.calibrate(*base.calibration.tolist())
+        # A network with no weight has learnt nothing, and may be all zeros.
+        network = ("network", "components") if base.network_weight else ()
+        kept = ("outside", "familiarity", "calibration", *network)
+        state = {name: each for name, each in base.state_dict().items() if name.startswith(kept)}
+        teacher.load_state_dict(state, strict=False)
     else:
+        require_variation(examples)
         width, sizes = examples[0].features().shape[1], (phases, settings.hidden, settings.dropout)
         teacher = Teacher(kind, width, *sizes, settings.priors)
     teacher.to(device()).eval()
@@ -89,17 +91,22 @@ def self_train(
     shares = model.self_train(observed, rounds)
     model.fit_signal([video for video, _ in observed], shares)
 
-    examples, weights, operations, annotated = [], [], [], 0.0
+    examples, weights, operations, given = [], [], [], []
     for (video, known), own in zip(observed, shares, strict=True):
         posterior = model.predict_proba(video, known, own)
         labels = posterior.states(known)
-        annotated += (shown := coverage(known, teacher.phases))
+        given.append(labels.where((known >= 0) | (labels == teacher.phases), -1))
+        shown = coverage(given[-1], teacher.phases)
         for each in posterior.operations:
             operations.append(video.features[video.inside(each)])
             examples.append(Example(partial(teacher.inputs, video, posterior, each), labels[each]))
             weights.append(shown + (1 - shown) * teacher.hyperparameters.pseudo_label)
-    if annotated and schedule.total_steps(annotated, len(examples)):
-        teacher.fit_inputs(operations, annotated)
+    annotated = float(sample_weights(given, teacher.phases, adopted=True).sum())
+    # Another workspace's network stays until the annotations here outweigh its own.
+    weight = annotated / (annotated + teacher.hyperparameters.takeover)
+    steps = schedule.total_steps(annotated, len(examples))
+    if annotated >= WHOLE and weight > teacher.network_weight and steps:
+        teacher.fit_inputs(operations, weight)
         _train_network(teacher, examples, weights, validation, schedule, seed, journal, annotated)
     return dict(zip(kept, shares, strict=True))
 
