@@ -117,9 +117,10 @@ class SemiMarkovModel(nn.Module):
             self.seen |= one_hot(known, self.phases).any(0).to(self.seen)
         shares = self.self_train(videos, rounds=0)
         # The pictures place the changes in an annotation's gaps better than halfway does.
-        for i in np.flatnonzero(sample_weights(labels, self.phases, bool(base)) >= WHOLE):
-            if (labels[i] < 0).any():
-                labels[i] = self.predict_proba(*videos[i], shares[i]).states(videos[i][1]).numpy()
+        weights = sample_weights(labels, self.phases, bool(base))
+        for i, (video, known) in enumerate(videos):
+            if weights[i] >= WHOLE and (known < 0).any():
+                labels[i] = self.predict_proba(video, known, shares[i]).states(known).numpy()
         self.prior.fit(labels, outside, base.prior if base else None)
 
     def self_train(
