@@ -80,7 +80,7 @@ def ingredients():
         row(f"and no {title}", *map(cell, by_set(steps=0, hyperparameters=change).values()))
 
 
-def held_out_sets(candidates=20, kept=5):
+def held_out_sets(candidates=12, kept=4):
     """Each family's accuracy with the defaults, and with hyperparameters chosen on the others.
 
     Candidates vary the defaults at random by a factor of about 1.3, and the best few are averaged.

@@ -100,7 +100,7 @@ export class Player {
     this.#busy = true;
     clearTimeout(this.#rest);
     this.#canvas.setAttribute("aria-busy", "true");
-    for (let served = -1; served !== this.#wanted; ) {
+    for (let served = -1; served !== this.#wanted;) {
       served = this.#wanted;
       await this.#show(this.#quickPicture(), () => true);
     }
@@ -112,7 +112,7 @@ export class Player {
   async #sharpen() {
     if (this.#sharpening) return;
     this.#sharpening = true;
-    for (let served = -1; served !== this.#wanted && !this.#busy && !this.playing; ) {
+    for (let served = -1; served !== this.#wanted && !this.#busy && !this.playing;) {
       served = this.#wanted;
       const current = () => served === this.#wanted;
       await this.#show(api.picture(this.#session.key, "resting", this.time), current);
