@@ -40,13 +40,13 @@ def counted(phases, videos):
 
 
 def test_order_is_counted_across_gaps():
-    order = counted(3, [np.array([0, 0, -1, -1, 2, 2, 2, 1]), np.array([0, 0, 0, 0, -1, -1, 2, 2])])
-    typical = gmean([3, 4, 1, 5, 3])
-    visits = [[3, 5, typical], [1, typical], [4, 3, typical]]
+    order = counted(4, np.array([[3, 0, 0, -1, -1, 2, 2, 2, 1], [3, 0, 0, 0, 0, -1, -1, 2, 2]]))
+    typical = gmean([1, 3, 4, 1, 1, 5, 3])
+    visits = [[3, 5, typical], [1, typical], [4, 3, typical], [1, 1, typical]]
     assert order.length.tolist() == pytest.approx([gmean(each) for each in visits])
     assert order.following.argmax(1)[[0, 2]].tolist() == [2, 1]
     assert order.following[2, 1] == pytest.approx(0.5, abs=0.01)  # The other half ends there.
-    assert order.first.argmax() == 0
+    assert order.first.argmax() == 3
 
 
 def test_snippets_do_not_outweigh_whole_annotations():
