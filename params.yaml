@@ -140,7 +140,7 @@ study:
   cnn_crf:  # The teacher without its biLSTM.
     steps: 60
     epochs: null
-    learning_rate: 0.03
+    learning_rate: 0.005
     weight_decay: 0.0005
     anneal: true
   cnn_bilstm:  # The teacher without its CRF.
