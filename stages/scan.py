@@ -5,7 +5,7 @@ from pathlib import Path
 from surgphase.archive.identity import part_id
 from surgphase.archive.inventory import take_inventory
 from surgphase.archive.minisets import annotate_first
-from surgphase.archive.operations import FOUND, Entry, Operation
+from surgphase.archive.operations import FOUND
 from surgphase.archive.safekeeping import take_snapshot
 from surgphase.config.params import read_params
 from surgphase.core import workspace
@@ -26,12 +26,7 @@ def main() -> None:
     remove_abandoned(workspace.OUTPUTS)
     restore_results()
     found, ids = take_inventory(params)
-    entries = [
-        Entry(
-            v.name, v.recording.parts, Operation(ids[v.name], v.facts.duration, v.split, v.timeline)
-        )
-        for v in found.videos
-    ]
+    entries = [video.entry(ids[video.name]) for video in found.videos]
     entries, notes = carry_over(entries, found, params.phases)
     take_snapshot()
     operations = sorted((entry.operation for entry in entries), key=lambda each: each.id)

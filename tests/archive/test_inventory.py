@@ -72,6 +72,17 @@ def test_a_bad_video_is_set_aside_and_the_rest_goes_on(archive):
     assert not found.blocking
 
 
+@pytest.mark.parametrize(
+    ("listing", "reason"),
+    [
+        ("video,video_track\na,room", "line 2: the video track 'room' is not a number from 1"),
+        ("video,operation,Video track\na,op,1\nb,op,2", "line 3: an earlier line gives op the"),
+    ],
+)
+def test_an_unclear_video_track_blocks(archive, listing, reason):
+    assert reason in only(archive({"a": 2, "b": 3}, listing).blocking)
+
+
 def test_an_unreadable_annotation_blocks(archive):
     found = archive({"a": 3}, labels={"a": "0,3,Nonsense"})
     assert only(found.blocking).startswith("data/labels/a.csv")

@@ -6,6 +6,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pydicom
+from av.stream import Disposition
 from av.video.reformatter import Interpolation
 
 from surgphase.config.params import make_params
@@ -82,6 +83,26 @@ def write_video(
         output.mux(stream.encode())
         if audio:
             write_silence(output, audio, sound)
+    return path
+
+
+def write_tracks(path, tracks):
+    """Each track shows its `number` throughout, and may differ in `count` and `rate`."""
+    tracks = [{"count": 50, "rate": 10, "disposition": Disposition(0)} | each for each in tracks]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w") as output:
+        fast = {"preset": "ultrafast"}
+        streams = [output.add_stream("libx264", each["rate"], options=fast) for each in tracks]
+        for stream, track in zip(streams, tracks, strict=True):
+            stream.codec_context.width, stream.codec_context.height = track["size"]
+            stream.disposition = track["disposition"]
+        for stream, track in zip(streams, tracks, strict=True):
+            frame = av.VideoFrame.from_ndarray(picture(track["number"], *track["size"]))
+            frame = frame.reformat(format="yuv420p")
+            for number in range(track["count"]):
+                frame.pts = number
+                output.mux(stream.encode(frame))
+            output.mux(stream.encode())
     return path
 
 

@@ -68,7 +68,11 @@ def inspect_data(params: Params) -> Inventory:
     for name in cut.keys() & facts.keys():
         del facts[name]
         broken.append(cut[name])
-    usable = {each.name: [files[p] for p in each.parts] for each in whole if each.name in facts}
+    usable = {
+        each.name: [replace(files[part], track=each.track) for part in each.parts]
+        for each in whole
+        if each.name in facts
+    }
     names = {each.name for each in (*operations.recordings, *found, *refused)}
     annotations = _annotations(usable, facts, names, params)
 
@@ -81,6 +85,7 @@ def inspect_data(params: Params) -> Inventory:
             timelines.get(name),
             stamps[name],
             beneath.get(name),
+            annotations.reviews.get(name),
         )
         for each in whole
         if (name := each.name) in usable
@@ -92,6 +97,12 @@ def inspect_data(params: Params) -> Inventory:
         blocking.append(Problem(workspace.VIDEOS.as_posix(), text))
     odd = garbled(text for row in entries for text in (row.operation, *chain(*row.own)))
     remarks = [Problem(workspace.LISTING.as_posix(), odd)] if odd else []
+    choice = f"A column `video_track` in {workspace.LISTING.as_posix()} chooses another."
+    remarks += [
+        Problem(video.recording.parts[0].as_posix(), f"{video.facts.remark}. {choice}")
+        for video in videos
+        if video.facts.remark and not video.recording.track
+    ]
     return Inventory(
         videos,
         sorted({*blocking, *operations.blocking, *annotations.blocking, *conflicts}),
@@ -158,8 +169,10 @@ def _annotations(
     parts = [file for files in files_of.values() for file in files if file.name in owners]
     extents = _probe_all(parts, params.video)[0] | facts
     only = {file: name for file, name in owners.items() if len(files_of[name]) == 1}
-    paths = {file.name: file.parts for file in parts}
-    paths |= {name: tuple(f.parts[0] for f in files) for name, files in files_of.items()}
+    recordings = {file.name: file for file in parts} | {
+        name: replace(files[0], name=name, parts=tuple(f.parts[0] for f in files))
+        for name, files in files_of.items()
+    }
     annotations = collect_annotations(
         workspace.ANNOTATIONS,
         extents,
@@ -167,7 +180,7 @@ def _annotations(
         params.labels,
         names - extents.keys(),
         only,
-        lambda name: _numbering(Recording(name, paths[name]), extents[name], params.video),
+        lambda name: _numbering(recordings[name], extents[name], params.video),
     )
     for file in parts:
         if annotations.timelines.pop(file.name, None):
@@ -207,7 +220,7 @@ def _probe_all(
             return codec.dump_json(probe_in_child(recording, settings, size)).decode()
 
         try:
-            memo = Memo(question, recording.parts)
+            memo = Memo(f"{question} {recording.track}", recording.parts)
             return codec.validate_json(memo.answer(probe)), memo.stamp
         except VideoError as error:
             return set_aside(recording, error.path, error.reason, error.passing)

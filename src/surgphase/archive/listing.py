@@ -22,7 +22,7 @@ SPLITS: dict[str, Split] = {
     "testing": "test",
 }
 HELD_OUT = ("val", "test")
-COLUMNS = ("video", "split", "operation")
+COLUMNS = ("video", "split", "operation", "videotrack")
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods", ".numbers"}
 _MEANS_A_SPLIT = re.compile(r"\w*splits?|(test|val|validation|h[eo]ldout)(set|video)?")
 
@@ -34,6 +34,7 @@ class ListingRow:
     split: Split | None
     operation: str
     own: tuple[tuple[str, str], ...] = ()  # The title and text of each of the user's own columns
+    track: int | None = None
 
     @property
     def held_out(self) -> bool:
@@ -73,14 +74,19 @@ def read_listing() -> tuple[list[ListingRow], list[Problem]]:
     for row in table.rows:
         if row.cells == table.header.cells:  # Lists that were pasted together.
             continue
-        video, split, operation = map(row.cell, columns)
+        video, split, operation, track = map(row.cell, columns)
         texts = tuple((title, row.cell(column)) for title, column in own.items())
-        entry = ListingRow(row.line, video, SPLITS.get(fold(split)), as_seen(operation), texts)
+        number = int(whole[1]) if (whole := re.fullmatch(r"0*([1-9]\d?)([.,]0+)?", track)) else None
+        entry = ListingRow(
+            row.line, video, SPLITS.get(fold(split)), as_seen(operation), texts, number
+        )
+        if track and not number:
+            mistakes.append(entry.problem(f"the video track {track!r} is not a number from 1."))
         if split and not entry.split:
             mistakes.append(entry.problem(f"the split {split!r} is not train, val or test."))
         elif not split and _hints_at_holding_out(row, video):
             mistakes.append(entry.problem("val or test belongs in a column called `split`."))
-        elif not video and (split or operation):
+        elif not video and (split or operation or track):
             mistakes.append(entry.problem("the `video` cell is empty. Fill it in."))
         if video:
             entries.append(entry)

@@ -23,10 +23,18 @@ class Video:
     timeline: Timeline | None
     stamp: str  # Of its files, when `facts` were taken
     beneath: Timeline | None = None  # The timeline without the video's review file
+    review: Path | None = None  # That file, if it has one. It stays where it is if the video moves.
 
     @property
     def name(self) -> str:
         return self.recording.name
+
+    def entry(self, content_id: str) -> Entry:
+        facts, recording = self.facts, self.recording
+        operation = Operation(
+            content_id, facts.duration, self.split, self.timeline, reading=facts.reading
+        )
+        return Entry(self.name, recording.parts, operation, recording.track)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Operation:
     split: str
     timeline: Timeline | None
     pictures: str = ""  # Once it is decoded, a hash of how: that carries a change downstream.
+    reading: str = ""  # As in VideoFacts
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,11 @@ class Entry:
     name: str
     parts: tuple[Path, ...]
     operation: Operation
+    track: int | None = None
+
+    @property
+    def recording(self) -> Recording:
+        return Recording(self.name, self.parts, self.track)
 
 
 FOUND = Manifest(WORK / "scan" / "videos.json", list[Entry])
@@ -74,12 +88,16 @@ def assemble(files: Sequence[Recording], entries: Sequence[ListingRow]) -> Opera
     members = _group(files, rows_of, result)
 
     for name, parts in sorted(members.items()):
-        result.recordings.append(Recording(name, tuple(part.parts[0] for part in parts)))
         rows = {
             *rows_of_operation[fold_name(name)],
             *(r for part in parts for r in rows_of[part.name]),
         }
         in_order = sorted(rows, key=lambda row: row.line)
+        track = next((row.track for row in in_order if row.track), None)
+        if other := next((row for row in in_order if row.track not in (None, track)), None):
+            text = f"an earlier line gives {name} the video track {track}. Give it one."
+            result.blocking.append(other.problem(text))
+        result.recordings.append(Recording(name, tuple(part.parts[0] for part in parts), track))
         result.columns[name] = _own_columns(in_order)
         stated = [row for row in in_order if row.split]
         for row in stated:

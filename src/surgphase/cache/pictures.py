@@ -24,6 +24,7 @@ from surgphase.video.recording import Recording, VideoError
 # Raise it when the same video and settings give other pictures: every archive is then decoded and
 # embedded again. tests/cache/test_versions.py holds the known pictures.
 VERSION = 1
+_NAME = "frames.arrow"
 # A record batch a sample, so that any picture can be read alone. The last row holds no picture,
 # only the time at which the video ends.
 _SCHEMA = pa.schema([("time", pa.float64()), ("jpeg", pa.binary())])
@@ -59,18 +60,24 @@ class Frames:
                 yield reader.get_batch(index)["jpeg"][0].as_py()
 
 
-def frames_path(video: str, settings: VideoSettings) -> Path:
+def frames_path(video: str, settings: VideoSettings, own: str = "") -> Path:
     """Where the pictures are, if they are in the cache. The video itself may be out of reach."""
-    of_files, of_folders = possible_paths(video, settings)
+    of_files, of_folders = possible_paths(video, settings, own)
     return of_files if of_files.exists() else of_folders
 
 
-def possible_paths(video: str, settings: VideoSettings) -> tuple[Path, Path]:
+def variant(operation: Operation) -> str:
+    """What shapes this video's pictures beside its content and the settings. Mostly nothing."""
+    return operation.reading
+
+
+def possible_paths(video: str, settings: VideoSettings, own: str = "") -> tuple[Path, Path]:
     """For a recording of files alone, and for one with a folder of frames, whose rate matters."""
 
     def path(*ignored: str) -> Path:
         pictures = settings.model_dump_json(exclude={"stall_seconds", *ignored})
-        return store.entry(video, "frames.arrow", [pictures, str(VERSION)])
+        name = f"{digest([own])}-{_NAME}" if own else _NAME
+        return store.entry(video, name, [pictures, str(VERSION)])
 
     return path("folder_frame_rate"), path()
 
@@ -80,6 +87,7 @@ def cached_frames(
     recording: Recording,
     settings: VideoSettings,
     check: Callable[[], None] = lambda: None,
+    own: str = "",
 ) -> Frames:
     """Raises VideoError if the recording has to be decoded and cannot be.
 
@@ -90,9 +98,9 @@ def cached_frames(
         duration = yield from sample_in_child(recording, settings)
         yield duration, None
 
-    path = frames_path(video, settings)
+    path = frames_path(video, settings, own)
     if not path.exists():
-        of_files, of_folders = possible_paths(video, settings)
+        of_files, of_folders = possible_paths(video, settings, own)
         path = of_folders if any(map(os.path.isdir, recording.parts)) else of_files
         with atomic(path) as partial, pa.ipc.new_file(str(partial), _SCHEMA) as writer:
             for time, jpeg in rows():
@@ -104,10 +112,14 @@ def cached_frames(
 @versioned
 def pictures(operation: Operation, settings: VideoSettings) -> Frames:
     """From the cache, or else decoded."""
-    missing = not frames_path(operation.id, settings).exists()
+    missing = not _path(operation, settings).exists()
     if missing and (error := _decode(_found(operation), settings)):
         raise error
-    return Frames(frames_path(operation.id, settings))
+    return Frames(_path(operation, settings))
+
+
+def _path(operation: Operation, settings: VideoSettings) -> Path:
+    return frames_path(operation.id, settings, variant(operation))
 
 
 def _found(operation: Operation) -> Entry:
@@ -129,7 +141,7 @@ def decode_all(
     """Each entry in turn, with its true duration, or the reason why it cannot be decoded."""
     errors, memos = {}, {}
     for entry in entries:
-        if not frames_path(entry.operation.id, settings).exists():
+        if not _path(entry.operation, settings).exists():
             try:
                 memo = decoding_memo(entry, settings)
                 if standing := memo.standing_failure():
@@ -156,14 +168,14 @@ def decode_all(
             if failure:
                 yield Problem(failure.path.as_posix(), failure.reason)
             else:
-                path = frames_path(entry.operation.id, settings)
-                yield _measured(entry, Frames(path).duration, store.kind(path))
+                path = _path(entry.operation, settings)
+                yield _measured(entry, Frames(path).duration, path.name.removesuffix(f"-{_NAME}"))
 
 
 def _decode(entry: Entry, settings: VideoSettings) -> VideoError | None:
-    recording, check = Recording(entry.name, entry.parts), partial(_check_content, entry)
+    operation, check = entry.operation, partial(_check_content, entry)
     try:
-        cached_frames(entry.operation.id, recording, settings, check)
+        cached_frames(operation.id, entry.recording, settings, check, variant(operation))
     except VideoError as error:
         return error
     return None
@@ -184,5 +196,5 @@ def _measured(entry: Entry, duration: float, key: str) -> Entry | Problem:
 
 
 def decoding_memo(entry: Entry, settings: VideoSettings) -> Memo:
-    question = digest([code_hash(f"{__name__}._decode"), settings.model_dump_json()])
-    return Memo(question, entry.parts)
+    how = [settings.model_dump_json(), variant(entry.operation)]
+    return Memo(digest([code_hash(f"{__name__}._decode"), *how]), entry.parts)

@@ -25,6 +25,9 @@ Model = Annotated[
 FrameRate = Annotated[
     float | None, typer.Option(help="Pictures a second, for folders of numbered frames.")
 ]
+Track = Annotated[
+    int | None, typer.Option(min=1, help="Which video track, if not the one that players show.")
+]
 
 
 def start_predictor(bundle: Bundle, using: Using) -> Predictor:
@@ -57,6 +60,7 @@ def predict(
         Literal["teacher", "student", "arst"], typer.Option(help="Which of the bundle's models.")
     ] = "teacher",
     frame_rate: FrameRate = None,
+    track: Track = None,
 ) -> None:
     """Write the phases of each video to <stem>.csv. A bad video does not stop the others."""
     bundle = Bundle(model)
@@ -87,7 +91,7 @@ def predict(
 
     predictor = cache(lambda: start_predictor(bundle, using))  # While the first video decodes
     for video, path in paths.items():
-        with going_on(video), closing(Playback(video, settings, True)) as playback:
+        with going_on(video), closing(Playback(video, settings, True, track)) as playback:
             timeline = predictor().label(playback, using, note)
             if kept := write_prediction(path, timeline):
                 note(f"the earlier, different {path} is now {kept.name}.")
@@ -115,6 +119,7 @@ def live(
         typer.Option(metavar="PEM", help="The authority that signed the stream's certificate."),
     ] = None,
     frame_rate: FrameRate = None,
+    track: Track = None,
 ) -> None:
     """Print each sample's time, phase and confidence as a JSON line, as soon as it is known."""
     if give_up_after is not None and not give_up_after >= 0:
@@ -129,6 +134,7 @@ def live(
         source,
         using,
         frame_rate=frame_rate,
+        track=track,
         give_up_after=GIVE_UP_SECONDS if give_up_after is None else give_up_after,
         ca_file=ca_file,
         notify=lambda message: typer.echo(message, err=True),

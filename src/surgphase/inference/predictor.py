@@ -48,6 +48,7 @@ class Predictor:
         using: Using = "teacher",
         *,
         frame_rate: float | None = None,
+        track: int | None = None,
         show_progress: bool = False,
         notify: Callable[[str], None] = lambda _: None,
     ) -> Timeline:
@@ -56,7 +57,7 @@ class Predictor:
         A video that is unlike the annotated ones gets confidence 0, and `notify` hears why.
         """
         settings = with_frame_rate(self._bundle.video, frame_rate)
-        with closing(Playback(Path(video), settings, show_progress)) as playback:
+        with closing(Playback(Path(video), settings, show_progress, track)) as playback:
             return self.label(playback, using, notify)
 
     def label(self, playback: Playback, using: Using, notify: Callable[[str], None]) -> Timeline:
@@ -80,6 +81,7 @@ class Predictor:
         using: Using = "student",
         *,
         frame_rate: float | None = None,
+        track: int | None = None,
         give_up_after: float = GIVE_UP_SECONDS,
         ca_file: str | PathLike[str] | None = None,
         notify: Callable[[str], None] = lambda _: None,
@@ -87,10 +89,10 @@ class Predictor:
         """The readings of a file, a camera or a stream URL. `notify` hears of each break."""
         if is_live_source(name := fspath(source)):
             authorities = fspath(ca_file) if ca_file else None
-            samples = watch(name, self._bundle.video, notify, give_up_after, authorities)
+            samples = watch(name, self._bundle.video, notify, give_up_after, authorities, track)
             size = 1
         else:
-            samples = self._file_samples(Path(source), frame_rate)
+            samples = self._file_samples(Path(source), frame_rate, track)
             size = 4 * batches_at_once() * pictures_at_once()
         follower = self._follower(using)  # Before the source opens, which is at its first sample.
         batch: list[Sample] = []
@@ -130,6 +132,7 @@ class Predictor:
             self._embedders[file] = Embedder(self._bundle.cnn(using))
         return self._embedders[file]
 
-    def _file_samples(self, path: Path, frame_rate: float | None) -> Generator[Sample]:
-        with closing(Playback(path, with_frame_rate(self._bundle.video, frame_rate))) as playback:
+    def _file_samples(self, path: Path, rate: float | None, track: int | None) -> Generator[Sample]:
+        settings = with_frame_rate(self._bundle.video, rate)
+        with closing(Playback(path, settings, track=track)) as playback:
             yield from playback.samples()

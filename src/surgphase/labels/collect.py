@@ -28,6 +28,8 @@ class Annotations:
     timelines: dict[str, Timeline] = field(default_factory=dict)
     beneath: dict[str, Timeline] = field(default_factory=dict)
     """The same without each video's own review file, which the editor rewrites."""
+    reviews: dict[str, Path] = field(default_factory=dict)
+    """That file, where there is one."""
     blocking: list[Problem] = field(default_factory=list)
     """Whatever could leave an annotated video unlabelled or shifted. It must stop training."""
     problems: list[Problem] = field(default_factory=list)
@@ -100,7 +102,10 @@ def collect_annotations(
         if whole := [each for each in versions if each[0].layer == "whole"]:
             _settle(name, videos[name], whole, found)
         annotation = found.timelines.get(name, Timeline())
-        others = [each for each in versions if each[0].path != folder / f"{name}{SUFFIX}"]
+        reviews = [d.path for d, _ in versions if d.layer != "whole" and not d.shared]
+        if own := [path for path in reviews if path.name.endswith(SUFFIX)]:
+            found.reviews[name] = min(own, key=lambda path: path != folder / f"{name}{SUFFIX}")
+        others = [each for each in versions if each[0].path != found.reviews.get(name)]
         found.beneath[name] = _with_reviews(name, annotation, others, Annotations())
         if (timeline := _with_reviews(name, annotation, versions, found)).stated:
             found.timelines[name] = timeline

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from surgphase.archive.inventory import take_inventory
 from surgphase.archive.minisets import annotate_first
-from surgphase.archive.operations import Entry, Operation, Video
+from surgphase.archive.operations import Video
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
@@ -45,11 +45,8 @@ def current(
         last = {}
     labelled = []
     for video in videos:
-        operation = Operation(ids[video.name], video.facts.duration, video.split, video.timeline)
-        entry, own = (
-            Entry(video.name, video.recording.parts, operation),
-            video.timeline or Timeline(),
-        )
+        entry, own = video.entry(ids[video.name]), video.timeline or Timeline()
+        operation = entry.operation
         run = last.get(operation.id, Labelled(entry, Timeline(), [], ""))
         labels = run.timeline
         if gaps and operation.id in last:

@@ -46,11 +46,11 @@ class Dataset:
             raise UserError(f"nothing is studied until these are mended.{lines}")
         entries = []
         for video in sorted(found.videos, key=lambda each: ids[each.name]):
-            whole = Operation(ids[video.name], video.facts.duration, video.split, video.timeline)
-            manual = manual_part(whole)
+            entry = video.entry(ids[video.name])
+            manual = manual_part(entry.operation)
             if manual.segments or video.split == "train":
-                operation = replace(whole, timeline=manual if manual.segments else None)
-                entries.append(Entry(video.name, video.recording.parts, operation))
+                operation = replace(entry.operation, timeline=manual if manual.segments else None)
+                entries.append(replace(entry, operation=operation))
         return cls(entries, found.problems)
 
     def decoded(self, params: Params) -> Self:

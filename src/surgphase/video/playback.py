@@ -43,14 +43,20 @@ def check_video(path: Path, settings: VideoSettings) -> None:
 class Playback:
     """Decodes from the moment it is made until it is read to the end or closed."""
 
-    def __init__(self, path: Path, settings: VideoSettings, show_progress: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        settings: VideoSettings,
+        show_progress: bool = False,
+        track: int | None = None,
+    ) -> None:
         check_video(path, settings)
         self.path = path
         self.duration = 0.0
         """In seconds, once the last sample has been read."""
         self._settings, self._show_progress = settings, show_progress
         expect = self._expect if show_progress else None
-        self._decoded = sample_in_child(Recording(path.name, (path,)), settings, expect)
+        self._decoded = sample_in_child(Recording(path.name, (path,), track), settings, expect)
 
     def samples(self) -> Iterator[Sample]:
         """Raises VideoError if there is none."""

@@ -126,7 +126,7 @@ class Framer:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
         if (layout := (frame.width, frame.height, frame.rotation)) != self._layout:
             self._layout, self._upright = layout, upright(frame)
-            self._border = Border(self._settings.fps)
+            self.forget_border()
         box = Box()
         if self._settings.crop_border:
             box = self._border(self._thumbnail(frame))
@@ -138,6 +138,9 @@ class Framer:
         jpeg = io.BytesIO()
         image.save(jpeg, "JPEG", quality=_JPEG_QUALITY)
         return jpeg.getvalue()
+
+    def forget_border(self) -> None:
+        self._border = Border(self._settings.fps)
 
     def _thumbnail(self, frame: av.VideoFrame) -> list[NDArray[np.uint8]]:
         planes = _scaled(self._thumbnails, frame, GRID, "gbrp", Interpolation.POINT).planes

@@ -36,6 +36,7 @@ class Recording:
 
     name: str
     parts: tuple[Path, ...]
+    track: int | None = None  # Which video track of its files, from 1, if not the one players show
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class VideoFacts:
     frame_rate: float
     width: int
     height: int
+    reading: str = ""
+    """What sets its pictures apart from a plain decoding. They are cached under it."""
+    remark: str = ""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import av
 
 from surgphase.config.sections import VideoSettings
+from surgphase.video.display import Display
 from surgphase.video.preprocessing import Framer
 
 _ROUNDING = 5e-6  # Times are whole microseconds, which must not make a frame late for its sample.
@@ -22,6 +23,7 @@ class Shown(NamedTuple):
 
     time: float
     frame: av.VideoFrame
+    pixel_aspect: float = 1
 
 
 def next_sample(time: float, fps: float) -> int:
@@ -36,7 +38,8 @@ class Sampler:
         self._fps = settings.fps
         self._framer = Framer(settings)
         self._count = 0
-        self._frame: av.VideoFrame | None = None
+        self._display, self._size = Display(), (0, 0)
+        self._shown: Shown | None = None
 
     def place(self, time: float) -> int:
         """How many samples come before `time`. Of frames with one place, only the last is shown."""
@@ -45,12 +48,16 @@ class Sampler:
     def show(self, shown: Shown) -> Iterator[Sample]:
         """The samples that this frame settles."""
         yield from self.until(shown.time)
-        self._frame = shown.frame
+        self._shown = shown
 
     def until(self, time: float) -> Iterator[Sample]:
         stop = self.place(time)
-        if self._frame is not None and stop > self._count:
-            jpeg = self._framer(self._frame)
+        if self._shown is not None and stop > self._count:
+            _, frame, pixel_aspect = self._shown
+            if (frame.width, frame.height) != self._size:  # Bars may hide that from the framer.
+                self._size = frame.width, frame.height
+                self._framer.forget_border()
+            jpeg = self._framer(self._display(frame, pixel_aspect))
             yield from (Sample(k / self._fps, jpeg) for k in range(self._count, stop))
             self._count = stop
 

@@ -146,9 +146,11 @@ class Break(Exception):
 
 
 class Connection:
-    def __init__(self, container: InputContainer, silence: float, stop: threading.Event) -> None:
+    def __init__(
+        self, container: InputContainer, silence: float, stop: threading.Event, track: int | None
+    ) -> None:
         self._container, self._silence, self._stop = container, silence, stop
-        self.stream = video_stream(container)
+        self.stream = video_stream(container, track)
         self._sized = bool(container.size) and container_name(self.stream) not in _PLAYLISTS
         self._stated = (container.duration or 0) / av.time_base
         if container_name(self.stream) == "mov" and not self.stream.frames:
@@ -203,7 +205,7 @@ class Connection:
 
 @contextmanager
 def connect(
-    source: str, silence: float, stop: threading.Event, ca_file: str | None = None
+    source: str, silence: float, stop: threading.Event, ca_file: str | None, track: int | None
 ) -> Iterator[Connection]:
     """`silence` is the seconds with no picture that count as a stall. Raises Break."""
     try:
@@ -214,7 +216,7 @@ def connect(
         raise Break(_UNTRUSTED if refused else _cause(error, silence)) from None
     with container:
         try:
-            yield Connection(container, silence, stop)
+            yield Connection(container, silence, stop, track)
         except Unusable as error:
             raise Break(f"it {str(error).partition('.')[0]}") from None
 
@@ -233,6 +235,7 @@ def watch(
     notify: Callable[[str], None],
     give_up_after: float = GIVE_UP_SECONDS,
     ca_file: str | None = None,
+    track: int | None = None,
 ) -> Generator[Sample]:
     """Yield the newest sample each time one is asked for. `notify` runs in the caller's thread.
 
@@ -244,7 +247,7 @@ def watch(
     if ca_file:
         _authorities(ca_file)
     mailbox = _Mailbox()
-    reader = _Reader(source, settings, mailbox, give_up_after, ca_file)
+    reader = _Reader(source, settings, mailbox, give_up_after, ca_file, track)
     (thread := threading.Thread(target=reader.run, daemon=True)).start()
     try:
         while (letter := mailbox.take()) is not None:
@@ -297,9 +300,10 @@ class _Reader:
         mailbox: _Mailbox,
         give_up_after: float,
         ca_file: str | None,
+        track: int | None,
     ) -> None:
         self._source, self._name, self._ca_file = source, describe(source), ca_file
-        self._mailbox, self._give_up_after = mailbox, give_up_after
+        self._mailbox, self._give_up_after, self._track = mailbox, give_up_after, track
         self._silence = min(_SILENCE_SECONDS, settings.stall_seconds)
         self._sampler = Sampler(settings)
         self._finite = False
@@ -339,7 +343,7 @@ class _Reader:
         """Connect and play. Returns the cause of a break, or None at the proper end."""
         try:
             with connect(
-                self._source, self._silence, self._mailbox.closed, self._ca_file
+                self._source, self._silence, self._mailbox.closed, self._ca_file, self._track
             ) as connection:
                 self._play(connection)
                 return connection.cause

@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from timed_videos import on_screen, picture, recording, sampled_numbers, settings, steady
 
-from surgphase.video.decode.reader import probe
+from surgphase.video.decode.reader import FrameFolder, probe
 from surgphase.video.recording import VideoError, VideoFacts
 
 
@@ -51,3 +52,64 @@ def test_a_broken_frame_is_named(tmp_path):
     with pytest.raises(VideoError) as refusal:
         sampled_numbers(tmp_path, folder_frame_rate=1)
     assert refusal.value.path == broken
+
+
+@pytest.mark.parametrize(
+    ("suffix", "kind", "white"),
+    [
+        ("png", "<u2", 65535),
+        ("png", "<u2", 4095),
+        ("tif", ">u2", 65535),
+        ("tif", "<u2", 1023),
+        ("tif", "<i4", 65535),
+        ("tif", "<f4", 1),
+        ("tif", "<f4", 255),
+    ],
+)
+def test_deep_grey_is_scaled_by_one_white_for_all_frames(tmp_path, suffix, kind, white):
+    greys = [picture(0)[..., 0] // 20, picture(1)[..., 0]]
+    for number, grey in enumerate(greys):
+        Image.fromarray((grey / 255 * white).astype(kind)).save(tmp_path / f"{number}.{suffix}")
+    folder = FrameFolder(tmp_path, 1)
+    for number, grey in enumerate(greys):
+        assert np.array_equal(folder.frame_at(number).frame.to_ndarray(), np.dstack([grey] * 3))
+    assert folder.facts().reading
+
+
+def test_deep_grey_whose_zero_is_white(tmp_path):
+    for number in (0, 1):
+        tags = {ExifTags.Base.PhotometricInterpretation: 0}
+        image = Image.fromarray(np.full((8, 8), 55 * 257, np.uint16))
+        image.save(tmp_path / f"{number}.tif", tiffinfo=tags)
+    assert (FrameFolder(tmp_path, 1).frame_at(0).frame.to_ndarray() == 200).all()
+
+
+def test_grey_with_no_known_white_is_refused(tmp_path):
+    for number in (0, 1):
+        Image.fromarray(np.full((8, 8), -500, np.int32)).save(tmp_path / f"{number}.tif")
+    with pytest.raises(VideoError, match="outside 0 to 65,535"):
+        probe(recording(tmp_path), settings(folder_frame_rate=1))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["tif", "png", "bmp", "jpg", "webp"])
+def test_any_damage_gives_a_picture_or_a_video_error(tmp_path, suffix):
+    path = write_frames(tmp_path, [f"1.{suffix}", f"2.{suffix}"]) / f"1.{suffix}"
+    sound, random, refused = np.fromfile(path, np.uint8), np.random.default_rng(0), 0
+    how = settings(folder_frame_rate=1)
+    for _ in range(300):
+        data = sound.copy()
+        data[random.integers(0, 160, 3)] = random.integers(0, 13, 3)
+        data.tofile(path)
+        try:
+            probe(recording(tmp_path), how)
+        except VideoError:
+            refused += 1
+    assert refused
+
+
+def test_a_fault_in_pillow_is_not_the_frames(tmp_path, monkeypatch):
+    write_frames(tmp_path, ["1.png", "2.png"])
+    monkeypatch.setattr(Image, "open", lambda: None)
+    with pytest.raises(TypeError):
+        probe(recording(tmp_path), settings(folder_frame_rate=1))

@@ -1,6 +1,8 @@
+import math
 import os
 import random
 import signal
+from functools import partial
 
 import pytest
 from PIL import Image
@@ -22,6 +24,8 @@ def check(*parts):
         shown = seeker.frame_at((number + 0.5) / 25)
         assert number_in(framer(shown.frame)) == number
         assert shown.time == pytest.approx(number / 25, abs=0.002) and shown.time >= 0
+        following = (number + 1) / 25 if number + 1 < FRAMES else math.inf
+        assert seeker.until() == pytest.approx(following, abs=0.002)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +48,14 @@ def check(*parts):
 )
 def test_each_format(tmp_path, name, how):
     check(write_video(tmp_path / name, FRAMES, **how))
+
+
+@pytest.mark.parametrize("bframes", [0, 2])
+@pytest.mark.parametrize("name", ["a.h264", "a.ts", "a.mp4", "a.mkv", "a.avi", "a.mpg"])
+def test_a_gradual_refresh_gives_its_first_picture_long_after_its_keyframe(tmp_path, name, bframes):
+    options = {"g": "50", "x264opts": f"intra-refresh=1:scenecut=0:bframes={bframes}"}
+    wide = partial(picture, width=640)
+    check(write_video(tmp_path / name, FRAMES, options=options, draw=wide))
 
 
 def test_a_long_transport_stream_is_sought_by_its_timestamps(tmp_path, monkeypatch):

@@ -136,7 +136,8 @@ def _replies(
     child, reusable, kind = _take_child(), False, b""
     try:
         parts = list(map(str, recording.parts))
-        child.ask([str(Path.cwd()), parts, settings.model_dump(), b"".join(jobs).decode()])
+        asked = b"".join(jobs).decode()
+        child.ask([str(Path.cwd()), parts, recording.track, settings.model_dump(), asked])
         yield _ASKED, 0, b""
         child.await_start()
         while kind != _DONE:
@@ -218,8 +219,8 @@ def _serve() -> None:
     threading.Thread(target=send, daemon=True).start()
     threading.Thread(target=take_jobs, daemon=True).start()
     while True:
-        folder, parts, values, asked = json.loads(jobs.get())
-        recording = Recording("", tuple(map(Path, parts)))
+        folder, parts, track, values, asked = json.loads(jobs.get())
+        recording = Recording("", tuple(map(Path, parts)), track)
         try:
             os.chdir(folder)
             work(recording, VideoSettings(**values), asked.encode())

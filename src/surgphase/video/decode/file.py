@@ -22,8 +22,9 @@ from surgphase.video.decode.clock import (
     has_timestamps,
 )
 from surgphase.video.decode.dicom import Extent, ExtentReader
-from surgphase.video.decode.track import Track, demux, video_stream
+from surgphase.video.decode.track import Track, container_crop, demux, video_stream, video_tracks
 from surgphase.video.decode.truncation import CUT_SHORT, Ending, is_cut_short
+from surgphase.video.display import colour_faults
 from surgphase.video.faults import INPUT_ERRORS
 from surgphase.video.recording import Unusable, VideoFacts
 from surgphase.video.sampling import Sampler, Shown
@@ -41,8 +42,8 @@ _SPOT_CHECK_FROM_BYTES = 32 * 2**20  # A smaller file is as quickly read through
 
 
 class VideoFile:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, track: int | None) -> None:
+        self.path, self._track = path, track
         self.end = 0.0
         self._extents = [Extent(path, 0, path.stat().st_size)]
         self._options = _SELF_CONTAINED
@@ -75,14 +76,21 @@ class VideoFile:
             self._check_whole(stream)
             track = Track(stream, demux(container, stream), threads=False)
             end = _quick_end(container, stream)
-            width = round(track.first.width * (stream.sample_aspect_ratio or 1))
+            width = round(track.first.width * track.pixel_aspect)
             size = width, track.first.height
             if round(track.first.rotation / 90) % 2:
                 size = size[1], size[0]
             counted = stream.average_rate if container_name(stream) == "mov" else None
             rate = float(counted or stream.guessed_rate or 25)
+            reading, remark = colour_faults(track.first), ""
+            if any(container_crop(stream)):
+                reading.append("cropped")
+            if len(tracks := video_tracks(container)) > 1:
+                number = [each.index for each in tracks].index(stream.index) + 1
+                reading.append(f"track {number}")
+                remark = f"of its {len(tracks)} video tracks, number {number} is read"
         duration = self._skimmed_duration() if end is None else (end - track.origin) / SECOND
-        return VideoFacts(duration, rate, *size)
+        return VideoFacts(duration, rate, *size, ", ".join(reading), remark)
 
     def frames(self, start: float, sampler: Sampler) -> Generator[Shown]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
@@ -110,7 +118,7 @@ class VideoFile:
                     "is not a video in a known format, or is cut short. Copy or export it again."
                 ) from None
             with container, reading():
-                yield container, video_stream(container)
+                yield container, video_stream(container, self._track)
 
     def _check_whole(self, stream: VideoStream) -> None:
         with io.BufferedReader(ExtentReader(self._extents)) as file:

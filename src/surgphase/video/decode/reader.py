@@ -1,31 +1,35 @@
 """Probing and sampling a recording, whose parts are video files or folders of numbered frames."""
 
+import io
 import math
-import struct
 from bisect import bisect_right
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from surgphase.config.sections import VideoSettings
 from surgphase.video.decode.clock import SECOND, Clock, container_name
 from surgphase.video.decode.file import VideoFile
 from surgphase.video.decode.track import demux
+from surgphase.video.display import same_shape
 from surgphase.video.recording import (
     Numbering,
     Recording,
     Unusable,
+    VideoError,
     VideoFacts,
     blame,
     check_duration,
     check_size,
     numbered_series,
-    parsing,
 )
 from surgphase.video.sampling import Sample, Sampler, Shown
 
@@ -39,12 +43,15 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_DEEP = ("I", "F")  # Pillow's modes of grey with over 8 bits begin so. It clips them at 255.
+_WHITES = (255, 1023, 4095, 65535)  # Cameras also write 8 to 12 bits unscaled into 16.
+_GLANCES = 16
 
 
 class FrameFolder:
     def __init__(self, path: Path, rate: float | None) -> None:
         self.path = path
-        self.end = 0.0
+        self.end = self._until = 0.0
         series = numbered_series(path.iterdir())
         if not series:
             raise Unusable("holds no numbered frames.")
@@ -66,19 +73,45 @@ class FrameFolder:
         self._times = [place / rate for place in [*places, places[-1] + 1]]
 
     def facts(self) -> VideoFacts:
-        first = _read(self._files[0])
-        return VideoFacts(self._times[-1], self._rate, first.width, first.height)
+        first = self._frame(self._files[0])
+        reading = ["deep grey"] * (_picture(self._files[0]).ndim == 2)
+        with suppress(VideoError):  # A damaged frame matters only if it is sampled.
+            height, width = _picture(self._files[-1]).shape[:2]
+            reading += ["bars"] * (not same_shape(first.width / first.height, width / height))
+        size = first.width, first.height
+        return VideoFacts(self._times[-1], self._rate, *size, ", ".join(reading))
 
-    def frame_at(self, time: float) -> Shown:
+    def frame_at(self, time: float, _slack: float = 0) -> Shown:
         number = min(max(bisect_right(self._times, time), 1), len(self._files)) - 1
-        return Shown(self._times[number], _read(self._files[number]))
+        self._until = self._times[number + 1] if number + 1 < len(self._files) else math.inf
+        return Shown(self._times[number], self._frame(self._files[number]))
+
+    def until(self) -> float:
+        return self._until
 
     def frames(self, start: float, sampler: Sampler) -> Generator[Shown]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""
         for file, time, until in zip(self._files, self._times, self._times[1:], strict=False):
             if sampler.place(start + time) < sampler.place(start + until):
-                yield Shown(start + time, _read(file))
+                yield Shown(start + time, self._frame(file))
         self.end = start + self._times[-1]
+
+    def _frame(self, file: Path) -> av.VideoFrame:
+        if (values := _picture(file)).ndim == 2:
+            grey = (np.nan_to_num(values / self._white).clip(0, 1) * 255).round().astype(np.uint8)
+            values = np.dstack([grey] * 3)
+        return av.VideoFrame.from_ndarray(values)
+
+    @cached_property
+    def _white(self) -> float:
+        """Of deep grey, which does not say. One for all frames keeps the dark ones dark."""
+        brightest, whole = 0.0, True
+        for file in self._files[:: math.ceil(len(self._files) / _GLANCES)]:
+            values = _picture(file)
+            if not 0 <= values.min() <= values.max() <= _WHITES[-1]:
+                raise Unusable("holds grey values outside 0 to 65,535. Export it in 8 or 16 bits.")
+            brightest, whole = max(brightest, values.max()), whole and values.dtype.kind != "f"
+        return next(white for white in (1, *_WHITES)[whole:] if brightest <= white)
 
 
 def _places(numbers: list[int]) -> list[int]:
@@ -95,18 +128,32 @@ def _places(numbers: list[int]) -> list[int]:
     return places
 
 
-def _read(file: Path) -> av.VideoFrame:
-    malformed = Image.DecompressionBombError, SyntaxError, ValueError, IndexError, struct.error
-    with (
-        blame(file),
-        parsing("is damaged, or is no picture. Copy or export it again.", *malformed),
-        Image.open(file, formats=["JPEG", "PNG", "BMP", "TIFF", "WEBP"]) as image,
-    ):
+def _picture(file: Path) -> NDArray[Any]:
+    """Upright: [height, width, 3] bytes, or [height, width] values of grey with over 8 bits."""
+    with blame(file):
+        data = file.read_bytes()
+        try:
+            return _decoded(data)
+        except Unusable:
+            raise
+        except Exception:  # Pillow trips over a damaged file in any way.
+            sound = io.BytesIO()  # If this one fails too, the file is not at fault.
+            Image.new("L", (1, 1)).save(sound, "TIFF")
+            _decoded(sound.getvalue())
+        raise Unusable("is damaged, or is no picture. Copy or export it again.")
+
+
+def _decoded(data: bytes) -> NDArray[Any]:
+    with Image.open(io.BytesIO(data), formats=["JPEG", "PNG", "BMP", "TIFF", "WEBP"]) as image:
         check_size(*image.size)
-        rgb = image.convert("RGB")
-        # Pillow's `exif_transpose` also rewrites the other tags, and trips over odd ones.
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return av.VideoFrame.from_ndarray(np.asarray(rgb if turn is None else rgb.transpose(turn)))
+        deep = image.mode.startswith(_DEEP)
+        picture = image.copy() if deep else image.convert("RGB")
+        tags = image.getexif()
+    # Pillow's `exif_transpose` also rewrites the other tags, and trips over odd ones.
+    turn = _UPRIGHT.get(tags.get(ExifTags.Base.Orientation, 1))
+    values = np.asarray(picture if turn is None else picture.transpose(turn))
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+    return ~values if white_is_zero and image.mode.startswith("I;16") else values
 
 
 def open_parts(recording: Recording, settings: VideoSettings) -> list[VideoFile | FrameFolder]:
@@ -116,7 +163,7 @@ def open_parts(recording: Recording, settings: VideoSettings) -> list[VideoFile 
             if path.is_dir():
                 parts.append(FrameFolder(path, settings.folder_frame_rate))
                 continue
-            file = VideoFile(path)
+            file = VideoFile(path, recording.track)
         if parts and isinstance(previous := parts[-1], VideoFile):
             with blame(previous.path):
                 if previous.absorb(file):
@@ -133,7 +180,10 @@ def probe(recording: Recording, settings: VideoSettings) -> VideoFacts:
             facts.append(part.facts())
             duration += facts[-1].duration
             check_duration(duration)
-    return replace(facts[0], duration=duration)
+    readings = [each.reading for each in facts]
+    if not all(same_shape(facts[0].width / facts[0].height, f.width / f.height) for f in facts):
+        readings.append("bars")
+    return replace(facts[0], duration=duration, reading="; ".join(readings) * any(readings))
 
 
 def numbering(recording: Recording, settings: VideoSettings, rate: float) -> Numbering:

@@ -1,5 +1,6 @@
 """The picture at any time of a recording, on the same clock as its samples."""
 
+import math
 import multiprocessing
 import signal
 import threading
@@ -18,6 +19,7 @@ from surgphase.video.decode.clock import BROADCAST, SECOND, Clock, container_nam
 from surgphase.video.decode.file import VideoFile, reading, runs_steadily
 from surgphase.video.decode.reader import FrameFolder, open_parts
 from surgphase.video.decode.track import Track, demux
+from surgphase.video.display import Display
 from surgphase.video.preprocessing import Framer
 from surgphase.video.recording import Recording, Unusable, VideoError, blame
 from surgphase.video.sampling import Sample, Shown
@@ -49,10 +51,9 @@ class _FileSeeker:
         self._frames: Iterator[Shown] = iter(())
 
     def frame_at(self, time: float, slack: float) -> Shown:
-        time += _ROUNDING
         if self._shown is None or not 0 <= time - self._shown.time <= max(_NEAR, slack):
             track, start = self._seek(time)
-            self._shown, self._following = Shown(start, track.first), None
+            self._shown, self._following = Shown(start, track.first, track.pixel_aspect), None
             self._frames = track.frames(start)
         while self._shown.time < time - slack:
             self._following = self._following or next(self._frames, None)
@@ -60,6 +61,13 @@ class _FileSeeker:
                 break
             self._shown, self._following = self._following, None
         return self._shown
+
+    def until(self) -> float:
+        assert self._shown is not None
+        later = self._shown.time + _ROUNDING  # After a seek, the first frame comes once more.
+        if self._following is None or self._following.time <= later:
+            self._following = next((each for each in self._frames if each.time > later), None)
+        return self._following.time if self._following else math.inf
 
     def _from_the_start(self) -> Track:
         self._stack.close()
@@ -93,7 +101,8 @@ class _FileSeeker:
         if not any(each.size == key.size for each in islice(ahead, _PACKETS_A_BLOCK)):
             raise Unusable("has no keyframe there.")
         packets = dropwhile(lambda each: each.size != key.size, packets)
-        return Track(self._stream, packets, threads=True), key.time
+        track = Track(self._stream, packets, threads=True)
+        return track, key.time + track.lead_in / SECOND
 
     @cached_property
     def _index(self) -> list[_Keyframe]:
@@ -114,20 +123,29 @@ class Seeker:
         self._parts = open_parts(recording, settings)
         with blame(recording.parts[0]):
             self._starts = [0, *accumulate(part.facts().duration for part in self._parts[:-1])]
-        self._open: tuple[VideoFile, _FileSeeker] | None = None
+        self._open: tuple[int, _FileSeeker | FrameFolder] | None = None
+        self._display = Display()
+        self.frame_at(0)  # It sets the recording's shape.
 
     def frame_at(self, time: float, slack: float = 0) -> Shown:
         """The frame on screen at `time`, or one up to `slack` seconds earlier if it is cheaper."""
         number = max(0, bisect_right(self._starts, time + _ROUNDING) - 1)
         part, start = self._parts[number], self._starts[number]
-        with blame(part.path), reading():
-            if isinstance(part, FrameFolder):
-                shown = part.frame_at(time - start + _ROUNDING)
-            else:
-                if self._open is None or self._open[0] is not part:
-                    self._open = part, _FileSeeker(part)
-                shown = self._open[1].frame_at(time - start, slack)
-        return Shown(start + max(shown.time, 0), shown.frame)  # Rounding may put it earlier.
+        with blame(part.path):
+            with reading():
+                if self._open is None or self._open[0] != number:
+                    self._open = number, _FileSeeker(part) if isinstance(part, VideoFile) else part
+                shown = self._open[1].frame_at(time - start + _ROUNDING, slack)
+            frame = self._display(shown.frame, shown.pixel_aspect)
+        # Rounding may put it earlier.
+        return shown._replace(time=start + max(shown.time, 0), frame=frame)
+
+    def until(self) -> float:
+        """When the frame that `frame_at` last gave leaves the screen. The very last never does."""
+        assert self._open is not None
+        number, source = self._open
+        with blame(self._parts[number].path), reading():
+            return min([self._starts[number] + source.until(), *self._starts[number + 1 :]])
 
 
 class SeekerProcess:

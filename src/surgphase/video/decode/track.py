@@ -1,6 +1,8 @@
 """Decoding a container's video into frames with times, for files and live streams alike."""
 
 import heapq
+import re
+import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, dropwhile, islice
 from typing import cast
@@ -11,7 +13,14 @@ from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from surgphase.core.processes import usable_cores
-from surgphase.video.decode.clock import SECOND, Clock, Packet
+from surgphase.video.decode.clock import (
+    BROADCAST,
+    SECOND,
+    Clock,
+    Packet,
+    container_name,
+    has_timestamps,
+)
 from surgphase.video.decode.skipping import Step, plan
 from surgphase.video.faults import INPUT_ERRORS
 from surgphase.video.recording import Unusable, check_size
@@ -19,6 +28,8 @@ from surgphase.video.sampling import Sampler, Shown
 
 _MAX_LEAD_IN = 2000  # Packets from the first keyframe within which a picture must appear.
 _MAX_LOST_SECONDS = 10
+_THUMBNAIL_FRAMES = 20  # A track with this many times fewer frames than another is a thumbnail.
+_SMALLEST_STANDARD = 128  # No camera's picture has a shorter side.
 
 
 def _threads() -> int:
@@ -27,16 +38,53 @@ def _threads() -> int:
     return 1 if cores == 1 else min(16, 2 * (cores + 1))
 
 
-def video_stream(container: InputContainer) -> VideoStream:
-    """The largest moving picture, passing over cover art and previews."""
-    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
-    if not streams:
+def video_tracks(container: InputContainer) -> list[VideoStream]:
+    """In the file's order, without cover art. Users count them from 1."""
+    return [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+
+
+def video_stream(container: InputContainer, track: int | None = None) -> VideoStream:
+    """That track, or else the one that players show: the default, or the first. No thumbnail."""
+    if not (tracks := video_tracks(container)):
         raise Unusable("holds no video, only sound or data.")
-    if not (streams := [stream for stream in streams if stream.codec_context is not None]):
+    if track and not 1 <= track <= len(tracks):
+        raise Unusable(f"has no video track {track}, only {len(tracks)}. Choose one that it has.")
+
+    def preference(stream: VideoStream) -> tuple[bool, bool, int]:
+        default = bool(stream.disposition & Disposition.default)
+        rendition = stream.metadata.get("variant_bitrate", "")  # A playlist's are of one picture.
+        return not _is_thumbnail(stream, tracks), default, int(rendition.isdecimal() and rendition)
+
+    stream = tracks[track - 1] if track else max(tracks, key=preference)
+    if stream.codec_context is None:  # Another track may be another camera, so it will not do.
         raise Unusable("uses a video codec that cannot be decoded. Export it as H.264.")
-    stream = max(streams, key=area)
     check_size(stream.codec_context.width, stream.codec_context.height)
     return stream
+
+
+def _is_thumbnail(stream: VideoStream, tracks: list[VideoStream]) -> bool:
+    """Flagged as one, or with a small part of another track's frames, or tiny beside it."""
+    codec = stream.codec_context
+    tiny = codec is not None and min(codec.width, codec.height) < _SMALLEST_STANDARD
+    return (
+        bool(stream.disposition & (Disposition.timed_thumbnails | Disposition.still_image))
+        or _THUMBNAIL_FRAMES * _frame_count(stream) < max(map(_frame_count, tracks))
+        or (tiny and any(4 * area(stream) < area(each) for each in tracks if each.codec_context))
+    )
+
+
+def _frame_count(stream: VideoStream) -> float:
+    """Roughly, by the header. Matroska gives a track's own duration only in a tag."""
+    seconds = (cast("InputContainer", stream.container).duration or av.time_base) / av.time_base
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
+        seconds = 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+    return stream.frames or seconds * float(stream.average_rate or 0)
+
+
+def container_crop(stream: VideoStream) -> tuple[int, ...]:
+    """The pixels that players cut off the top, bottom, left and right, after decoding."""
+    crop = stream.codec_context.coded_side_data.get("frame_cropping", bytes(16))
+    return struct.unpack_from("<4I", crop)
 
 
 def area(stream: VideoStream) -> int:
@@ -63,7 +111,9 @@ class Track:
         if not self._codec.is_open:  # After a seek it is.
             self._codec.thread_type = "AUTO"
             self._codec.thread_count = _threads() if threads else 1
-        self._clock = Clock(stream, arrival)
+        self._clock, self._crop = Clock(stream, arrival), container_crop(stream)
+        self._stated_aspect = stream.sample_aspect_ratio
+        self._aspect_varies = container_name(stream) in BROADCAST or not has_timestamps(stream)
 
         rest = self._clock.restamp(dropwhile(lambda packet: not packet.is_keyframe, packets))
         lead_in, frames = [], []
@@ -80,11 +130,18 @@ class Track:
         stamp = begin if stamp is None else stamp
         self.origin = stamp if self._clock.knows_packets else begin
         self.lag = stamp - self.origin  # By which the first picture's stamp trails its packet's
+        self.lead_in = self.origin - begin  # A gradual refresh gives no picture until it is whole.
 
     @property
     def duration(self) -> float:
         """Seconds read so far."""
         return (self._clock.end - self.origin) / SECOND
+
+    @property
+    def pixel_aspect(self) -> float:
+        """Of the latest frame. Other containers state one for the whole track."""
+        own = self._aspect_varies and self._codec.sample_aspect_ratio
+        return float(own or self._stated_aspect or 1)
 
     def skim(self) -> None:
         """Read to the end without decoding."""
@@ -113,7 +170,7 @@ class Track:
             stamp = following if stamp is None else stamp - self.lag
             following = stamp + frame.duration
             self._check_losses(awaited, stamp)
-            yield Shown(seconds(stamp), frame)
+            yield Shown(seconds(stamp), frame, self.pixel_aspect)
         self._check_losses(awaited, self._clock.end)
 
     def _run(self, steps: Iterable[Step], awaited: list[int]) -> Iterator[av.VideoFrame]:
@@ -130,9 +187,13 @@ class Track:
     def _decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         """A damaged packet gives no frame, and the one before it stays on screen."""
         try:
-            return self._codec.decode(packet)
+            frames = self._codec.decode(packet)
+            for frame in frames if any(self._crop) else ():
+                frame.crop_top, frame.crop_bottom, frame.crop_left, frame.crop_right = self._crop
+                frame.apply_cropping(unaligned=True)
         except INPUT_ERRORS:
             return []
+        return frames
 
     def _check_losses(self, awaited: list[int], reached: int) -> None:
         """Refuse a long stretch of frames that were asked for and never came."""
