@@ -74,14 +74,7 @@ def test_the_classifier_trains_as_well_as_scikit_learns_at_any_scale(scale):
     assert ours > reference.score(features, labels) - 0.03
 
 
-STRETCHED = pytest.mark.xfail(
-    reason="With so few features, the semi-Markov model stretches one video's phase over plain "
-    "pictures of its neighbours, and a linear network cannot overrule it.",
-    strict=True,
-)
-
-
-@pytest.mark.parametrize("kind", [pytest.param("cnn-crf", marks=STRETCHED), "cnn-bilstm"])
+@pytest.mark.parametrize("kind", ["cnn-crf", "cnn-bilstm"])
 def test_the_temporal_ablations_learn_to_smooth_with_the_default_settings(kind):
     videos = noisy_videos(1)
     train, test = videos[:2], videos[2:]

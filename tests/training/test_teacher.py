@@ -129,6 +129,18 @@ def test_phases_that_no_annotation_shows_change_little(videos):
     assert accuracy(listed, videos[17:]) == pytest.approx(accuracy(plain, videos[17:]), abs=0.01)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_videos_with_no_look_of_their_own_keep_their_phases_lengths(seed):
+    """Their mean features fit the mixture of phases exactly, and must favour none of them."""
+    torch.manual_seed(seed)
+    labels = torch.arange(4).repeat_interleave(50)
+    videos = [
+        example(2 * torch.eye(4, 8)[labels] + torch.randn(200, 8) + 30, labels) for _ in range(5)
+    ]
+    teacher = Procedure(4).train("cnn-bilstm-crf", videos[:2], steps=0)
+    assert min(accuracy(teacher, [each]) for each in videos[2:]) > 0.95
+
+
 def test_the_network_learns_what_prototypes_cannot():
     """Two phases look alike, and differ only in how much their pictures vary."""
     procedure = Procedure(5, signal=5, width=16)

@@ -18,6 +18,7 @@ OLD_DEFAULTS = {
     "study.cnn_crf.steps": 20,
     "study.cnn_crf.learning_rate": 0.001,
     "study.cnn_bilstm.steps": 100,
+    "study.cnn_bilstm.learning_rate": 0.01,
 }
 # Below work/. No stage would remove these.
 RETIRED_FILES = ["sample/tuning.json", "frames/stride.json", "cache/videos/*/*s-frames.arrow"]

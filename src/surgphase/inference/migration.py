@@ -17,7 +17,7 @@ from surgphase.models.arst.stream import Refiner
 from surgphase.models.bilstm_crf import BiLSTMCRF
 from surgphase.models.crf.layer import CRF
 from surgphase.models.forward_filter import CausalProbe, Filtering
-from surgphase.models.labels import one_hot
+from surgphase.models.labels import allowed
 from surgphase.models.registry import MODELS, create_model
 from surgphase.models.runtime import device
 from surgphase.models.student import Student
@@ -170,9 +170,8 @@ class Format1Teacher(Teacher):
         assert self.residual.crf
         inputs, logits = self._emissions(features.to(self.calibration))
         known = (torch.full((len(logits),), -1) if known is None else known).to(logits.device)
-        given = one_hot(known, self.phases).bool()
         logits = logits + self.residual(inputs)
-        logits = logits.masked_fill(given.any(1, keepdim=True) & ~given, -torch.inf)[None]
+        logits = logits.where(allowed(known, self.phases), -torch.inf)[None]
         phases = torch.tensor(self.residual.crf.decode(logits)[0], device=logits.device)
         confidence = self.residual.crf.marginals(logits / 3)[0].gather(1, phases[:, None])[:, 0]
         return self.prediction(phases, confidence, (known == self.phases).float())

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+lazy from sklearn.decomposition import PCA
 
 AXES = 128  # The Gaussian is round, but for this many directions.
 ROWS, FEWEST_ROWS = 2048, 20  # The samples that it is fitted to: in all, and from each video.
@@ -117,8 +118,6 @@ def _held_out(x: Tensor, groups: Tensor) -> Tensor:
 
 def _gaussian(x: Tensor) -> tuple[Tensor, Tensor]:
     """The mean, and the main axes scaled for `_distances`."""
-    from sklearn.decomposition import PCA
-
     with np.errstate(invalid="ignore"):  # Equal rows have no variance to take shares of.
         pca = PCA(min(AXES, *x.shape), svd_solver="randomized", iterated_power=2, random_state=0)
         pca.fit(x.numpy())

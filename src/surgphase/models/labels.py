@@ -42,3 +42,9 @@ def phase_labels(labels: Tensor, phases: int) -> Tensor:
 def one_hot(labels: Tensor, phases: int) -> Tensor:
     """[T, phases], all zero where the label is no phase."""
     return F.one_hot(labels + 1, phases + 2)[:, 1:-1].float()
+
+
+def allowed(labels: Tensor, phases: int, possible: Tensor | bool = True) -> Tensor:
+    """Bool [T, phases]: a sample's phase where it is known, and elsewhere those `possible`."""
+    given = one_hot(labels, phases).bool()
+    return given | (~given.any(1, keepdim=True) & possible)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+lazy from sklearn.linear_model import LogisticRegression
 
 from surgphase.models.labels import WHOLE, sample_weights
 
@@ -143,8 +144,6 @@ class OutsideDetector(nn.Module):
 
     def _fit_weight(self, x: Tensor, outside: Tensor, sample_weights: Tensor) -> None:
         """scikit-learn takes no offset, so novelty is a column. A blank picture is outside."""
-        from sklearn.linear_model import LogisticRegression
-
         x = F.pad(x, (0, 0, 0, 1))
         outside, sample_weights = (
             F.pad(outside, (0, 1), value=1),

@@ -289,8 +289,9 @@ class SemiMarkovModel(nn.Module):
         extent = len(operation.features) / float(self.prior.typical) / h.short
         gram = classes @ classes.T + (noise * extent**2).expand(len(means)).diag()
         shares = even + torch.linalg.solve(gram, classes @ offset)
-        distances = (classes - offset).square().sum(1) / noise
-        distances = h.appearance * (distances - distances[seen > 0].min()) / (1 + extent**4)
+        # The nearest phase's misfit is the noise, so no phase gains where none is all of it.
+        distances = (classes - offset).square().sum(1) + 1e-4 * noise
+        distances = h.appearance * (distances / distances[seen > 0].min() - 1) / (1 + extent**4)
         return F.normalize(shares.clamp(min=0).float(), p=1, dim=0), distances * seen
 
     def _chain(self, count: int, unit: float, thresholds: Tensor, alone: Tensor) -> SemiMarkovChain:

@@ -10,11 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
+lazy from sklearn.decomposition import PCA
 
 from surgphase.models.bilstm_crf import BiLSTMCRF
 from surgphase.models.crf.recursions import Ints
 from surgphase.models.familiarity import Familiarity
-from surgphase.models.labels import one_hot
+from surgphase.models.labels import allowed
 from surgphase.models.priors import TransitionPrior
 from surgphase.models.semi_markov import Hyperparameters, Observations, Posterior, SemiMarkovModel
 from surgphase.models.temporal import Kind, Prediction, TemporalModel
@@ -87,10 +88,9 @@ class Teacher(TemporalModel):
         for each in posterior.operations:
             said = self.network(self.inputs(video, posterior, each)).cpu()
             emissions[each] = self._pooled(posterior.phases[each], said)
-        given = one_hot(known, self.phases).bool()
-        possible = posterior.phases.sum(0) > 0  # Of the unseen phases, only the known ones are.
-        allowed = given | (~given.any(1, keepdim=True) & possible)
-        phases, marginals = self.network.decode(emissions.where(allowed, -torch.inf))
+        # Of the unseen phases, only the known ones are possible.
+        mask = allowed(known, self.phases, posterior.phases.sum(0) > 0)
+        phases, marginals = self.network.decode(emissions.where(mask, -torch.inf))
         idle = posterior.idle.masked_fill(known == self.phases, 1)
         states, confidence = self.prediction(phases, marginals[range(len(known)), phases], idle)
         marginals = torch.cat([marginals * (1 - idle[:, None]), idle[:, None]], 1)
@@ -116,8 +116,6 @@ class Teacher(TemporalModel):
 
     def fit_inputs(self, operations: Sequence[Tensor], weight: float) -> None:
         """From each operation's inside views, for a network that is to have this `weight`."""
-        from sklearn.decomposition import PCA
-
         rows = torch.cat([(x - x.mean(0))[:: len(x) // ROWS + 1] for x in operations]).numpy()
         pca = PCA(min(self.phases, *rows.shape), svd_solver="randomized", random_state=0).fit(rows)
         axes = torch.tensor(pca.components_.T / np.sqrt(pca.explained_variance_ + rows.var()))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from surgphase.config.sections import Schedule, TemporalSettings
-from surgphase.models.labels import WHOLE, coverage, one_hot, sample_weights
+from surgphase.models.labels import WHOLE, allowed, coverage, sample_weights
 from surgphase.models.runtime import device
 from surgphase.models.teacher import Teacher
 from surgphase.models.temporal import Kind, Prediction, calibrated
@@ -125,9 +125,8 @@ def _train_network(
     unseen = [teacher.observe(each.features()) for each in validation]
 
     def loss_of(index: int) -> Tensor:
-        given = one_hot(examples[index].labels, teacher.phases).bool()
-        allowed = given | ~given.any(1, keepdim=True)
-        return weights[index] * teacher.network.loss(examples[index].features(), allowed)
+        mask = allowed(examples[index].labels, teacher.phases)
+        return weights[index] * teacher.network.loss(examples[index].features(), mask)
 
     def score() -> float:
         return accuracy([teacher.decode(each).phases for each in unseen], validation)
