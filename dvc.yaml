@@ -1,6 +1,7 @@
 # The pipeline. Each stage is stages/<name>.py, and its settings are a section of params.yaml.
 # work/code/<name> is the hash of that script, and of the installed library code that it reaches.
-# What `cache: false` marks is quick to make again, or is kept by the per-video cache.
+# What `cache: false` marks is quick to make again, or is kept by the per-video cache. Its stage
+# needs a `persist` output, or `dvc commit` would copy it into DVC's cache, out of purge's reach.
 # flows/python.sh finds surgphase's Python. flows.stage runs the script, and lets Prefect show it.
 # work/results/ holds the masters of what people open in outputs/, so that DVC undoes no one's edit.
 stages:
@@ -71,7 +72,7 @@ stages:
       - work/teacher
     params: [phases, seed, teacher, self_train.rounds]
     outs:
-      - work/self_train: {cache: false}  # It holds something of each video, which purge must reach.
+      - work/self_train: {cache: false, persist: true}  # It holds something of each video.
 
   pseudo_label:
     cmd: sh flows/python.sh -m flows.stage stages/pseudo_label.py

@@ -1,6 +1,7 @@
 """Let the teacher and its folds learn from the pool, train their networks, and cross-validate."""
 
 import json
+import shutil
 from collections.abc import Mapping
 
 from surgphase.config.params import read_params
@@ -32,6 +33,7 @@ def cross_validation(
 @plain_errors()
 def main() -> None:
     params = read_params()
+    shutil.rmtree(workspace.TEACHER.parent, ignore_errors=True)  # DVC keeps the last run's.
     datasets, rounds = teacher_datasets(params), params.self_train.rounds
     pool = pool_examples() if rounds else {}
     teachers = []

@@ -120,6 +120,23 @@ def test_purge_needs_no_run_first_and_takes_a_test_video_out_of_old_scores(works
     assert purged(root) == []
 
 
+def test_dvc_commit_leaves_nothing_that_purge_cannot_reach(workspace_copy):
+    root, gone = workspace_copy, ids(workspace_copy)["synthetic04"]
+    run(root, "dvc", "commit", "--force")
+    assert not mentions(root / ".dvc/cache", gone)
+
+    stages = (root / "dvc.yaml").read_text()  # As earlier releases had it
+    earlier = stages.replace("train: {cache: false, persist: true}", "train: {cache: false}")
+    (root / "dvc.yaml").write_text(earlier)
+    run(root, "dvc", "commit", "--force", "self_train")
+    assert mentions(root / ".dvc/cache", gone)
+    (root / "data/videos/synthetic04.mp4").unlink()
+    assert purged(root) == ["synthetic04"]
+    assert not mentions(root / ".dvc/cache", gone)
+    shutil.rmtree(root / "outputs/model")
+    run(root, "dvc", "checkout", "outputs/model")
+
+
 def test_purge_keeps_a_table_of_segments_that_was_edited(workspace_copy):
     table = workspace_copy / "outputs/segments.csv"
     table.write_text(edited := table.read_text() + "my notes\n")

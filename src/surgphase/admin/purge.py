@@ -95,6 +95,7 @@ def purge(params: Params, *, dry_run: bool = False) -> list[str]:
         _purge_report(deleted)
         forget_pseudonyms(deleted.videos)
         workspace.UPDATE_LOG.unlink(missing_ok=True)
+        workspace.UPDATE_STATUS.unlink(missing_ok=True)
         review.purge(deleted.videos)
         _purge_objects(Path(repo.cache.local.path), deleted)
         site = Path(repo.site_cache_dir).resolve()
@@ -173,11 +174,13 @@ def _purge_objects(store: Path, deleted: Deleted) -> None:
     for listing in store.glob("*/*.dir"):
         entries = dict(_entries(listing))
         is_about = _annotates if is_snapshot(entries) else _is_about
+        # Earlier releases let `dvc commit` copy this folder here. Nothing reads that copy.
+        stray = workspace.CONTRIBUTIONS.name in entries
         for name, md5 in entries.items():
             stored = store / md5[:2] / md5[2:]
             if (name, md5) not in judged:
                 judged[name, md5] = is_about(name, stored, deleted)
-            if judged[name, md5]:
+            if stray or judged[name, md5]:
                 theirs.add(stored)
                 listings.append(listing)
             else:

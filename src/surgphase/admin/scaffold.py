@@ -53,6 +53,7 @@ def create_workspace(root: Path, settings: Mapping[str, Any] | None = None) -> N
 def create_from_bundle(root: Path, bundle: Bundle) -> None:
     """Make `root` a workspace that starts from a copy of another's model."""
     bundle.files("teacher")
+    bundle.vet()
     card, copy = bundle.card, root / workspace.BASE_MODEL
     if (copy / INDEX).exists() and Bundle(copy).identity != bundle.identity:
         raise UserError(f"{copy} holds another model already. Choose another folder.")

@@ -8,12 +8,15 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+import numpy as np
+from pydantic import BaseModel, Field
 from safetensors import safe_open
+lazy import torch
 
 from surgphase.config.params import Params
 from surgphase.config.sections import VideoSettings
@@ -23,6 +26,7 @@ from surgphase.errors import UserError
 lazy from surgphase.inference.migration import read_temporal
 lazy from surgphase.models.arst.stream import Refiner
 lazy from surgphase.models.backbone.cnn import CNN
+lazy from surgphase.models.runtime import device
 lazy from surgphase.models.student import Student
 lazy from surgphase.models.teacher import Teacher
 
@@ -146,29 +150,43 @@ class Bundle:
         """Of a bundle that has none, only the backbone is known."""
         if self._card:
             return self._card
-        with safe_open(self._path(self.files("teacher").cnn), "numpy") as file:
+        with self._reading(self.files("teacher").cnn) as path, safe_open(path, "numpy") as file:
             return Card(backbone=json.loads(file.metadata()["arguments"])["name"])
 
     @property
     def identity(self) -> str:
         return _checksum(self._path(INDEX))
 
+    def vet(self) -> None:
+        """Before another's bundle is adopted: raise UserError unless it is whole in itself."""
+        for path in (self._folder / name for name in self._own_files()):
+            if not path.resolve().is_relative_to(self._folder.resolve()):
+                raise UserError(
+                    f"{path} is a link to {path.resolve()}, which is no part of the model. Remove "
+                    "the link, or put the model's own file in its place."
+                )
+        blank = torch.zeros(1, 3, self.video.size, self.video.size, device=device())
+        for using, files in self._files.items():
+            model, features = self.temporal(using), self.cnn(using).network()(blank).shape[1]
+            teaches = using != "teacher" or isinstance(model, Teacher)
+            if model.arguments["features"] != features or not teaches:
+                raise self._damaged(f"{files.temporal} is not the {using} of {files.cnn}")
+
     def copy_to(self, folder: Path) -> None:
-        """Its own files and no others."""
-        for name in [*self._names, *[CARD] * (self._folder / CARD).is_file(), INDEX]:
+        for name in self._own_files():
             with atomic(folder / name) as temporary:
                 shutil.copyfile(self._path(name), temporary)
 
     def cnn(self, using: Using) -> CNN:
-
-        cnn = CNN.read(self._path(self.files(using).cnn))
+        with self._reading(self.files(using).cnn) as path:
+            cnn = CNN.read(path)
         if cnn.architecture.size != self.video.size:
             raise self._damaged(f"video.size in {INDEX} is not the CNN's {cnn.architecture.size}")
         return cnn
 
     def temporal(self, using: Using) -> Teacher | Student | Refiner:
-
-        model = read_temporal(self._path(self.files(using).temporal))
+        with self._reading(self.files(using).temporal) as path:
+            model = read_temporal(path)
         if model.phases != len(self.phases):
             raise self._damaged(f"{INDEX} lists {len(self.phases)} phases of {model.phases}")
         return model
@@ -179,6 +197,25 @@ class Bundle:
             advice = " Set arst.enabled in params.yaml and run `dvc repro`." * (using == "arst")
             raise UserError(f"the model in {self._folder} has no {using}.{advice}")
         return self._files[using]
+
+    def _own_files(self) -> list[str]:
+        return [*self._names, *[CARD] * (self._folder / CARD).is_file(), INDEX]
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        """A hash shows that a file is whole, but not that it holds a model."""
+        path = self._path(name)
+        try:
+            with safe_open(path, "numpy") as file:
+                keys = file.keys()
+                if any(np.isnan(file.get_tensor(key)).any() for key in keys):
+                    raise ValueError("it has NaNs")
+            yield path
+        except UserError, MemoryError:
+            raise
+        except Exception as error:  # Junk trips a reader in any way.
+            cause = " ".join(f"{type(error).__name__}: {error}".split())[:120]
+            raise self._damaged(f"{name} holds no usable model ({cause})") from None
 
     def _path(self, name: str) -> Path:
         if not (self._folder / name).is_file():
@@ -199,7 +236,7 @@ class Bundle:
                     f"than this surgphase's {FORMAT}. Upgrade surgphase."
                 )
             return _Index.model_validate(index)
-        except ValueError, ValidationError, KeyError, TypeError:
+        except ValueError, KeyError, TypeError, RecursionError:
             raise self._damaged(f"{INDEX} cannot be read") from None
 
     def _damaged(self, cause: str) -> UserError:
@@ -215,7 +252,8 @@ def base_bundle(params: Params) -> Bundle | None:
         base.files("teacher")
     except UserError as error:
         raise UserError(f"start_from: {error}") from None
-    if base.phases != params.phases:
+    renamed = [params.labels.aliases.get(phase, phase) for phase in base.phases]
+    if params.phases not in (base.phases, renamed):
         raise UserError(
             f"phases: the model in {params.start_from} has {', '.join(base.phases)}. List these, "
             "in this order, and give your own names in labels.aliases. Or set start_from to null."

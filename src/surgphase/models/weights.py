@@ -35,7 +35,7 @@ def fitting(name: str) -> Iterator[None]:
     """Around code that builds a network and gives it stored weights."""
     try:
         yield
-    except RuntimeError as error:
+    except (RuntimeError, TypeError, ValueError, AssertionError) as error:
         cause = " ".join(str(error).split())[:200]
         raise UserError(
             f"{name} does not fit the installed libraries: {cause}. Install the versions of "

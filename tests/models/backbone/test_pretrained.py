@@ -27,6 +27,7 @@ from surgphase.models.backbone.cnn import CNN
 from surgphase.models.runtime import cpu_has_integers
 
 VIT = {"backbone": "vit_tiny_patch16_224", "arguments": {"depth": 2, "embed_dim": 24}}
+OLD_FORMAT = {"_use_new_zipfile_serialization": False}
 DINO_HEAD = {"head.mlp.0.weight": torch.ones(8, 8), "head.last_layer.weight_g": torch.ones(8, 1)}
 
 
@@ -104,14 +105,19 @@ def test_half_precision_is_read(saved):
     assert_gives(load(weights=saved(ours.state_dict())), ours.float())
 
 
-def test_the_old_file_format_is_refused_with_a_conversion_that_works(saved):
+def test_the_format_before_torch_1_6_is_read(saved):
     ours = stock()
-    path = saved(ours.state_dict(), _use_new_zipfile_serialization=False)
-    with pytest.raises(
-        UserError, match=r"before 1\.6.*torch\.load\(OLD, 'cpu', weights_only=False"
-    ):
-        load(weights=path)
-    assert_gives(load(weights=saved(torch.load(path, "cpu", weights_only=False))), ours)
+    state = ours.state_dict()
+    state["bn1.bias"] = torch.cat([state["bn1.weight"], state["bn1.bias"]]).double().chunk(2)[1]
+    notes = {"best": np.float64(0.5), "args": argparse.Namespace(), "none": torch.ones(0)}
+    assert_gives(load(weights=saved({"state_dict": state} | notes, **OLD_FORMAT)), ours)
+
+
+def test_so_are_the_strings_of_python_2(saved):
+    path = saved({"state_dict": (ours := stock()).state_dict(), "note": "abc"}, **OLD_FORMAT)
+    data = path.read_bytes().replace(b"X\x03\0\0\0abc", b"U\x03\xff\xfe\x80")
+    path.write_bytes(data.replace(b"X\x07\0\0\0storage", b"U\x07storage"))
+    assert_gives(load(weights=path), ours)
 
 
 def test_two_networks_need_a_prefix(saved):
@@ -177,6 +183,31 @@ def test_a_caformer_with_plain_relu_in_its_authors_layout(saved, tmp_path):
     assert_gives(CNN.read(tmp_path / "cnn.safetensors"), ours)
 
 
+@pytest.mark.parametrize(
+    "stages",
+    [["evit.0", "evit.1", "evit.2", "evit.3"], ["patch_embed", *map("blocks{}".format, "123")]],
+)
+def test_an_efficientvit_in_gsvits_layout_or_microsofts(saved, stages):
+    small = {"embed_dim": [16, 16, 32], "num_heads": [2, 2, 2], "depth": [1, 2, 1]}
+    ours = stock("efficientvit_m5", small, img_size=SIZE)
+    rows = [
+        [*ours.patch_embed],
+        *([*each.downsample.children(), *each.blocks] for each in ours.stages),
+    ]
+    state = {
+        key.replace(".conv.", ".c."): tensor
+        for name, row in zip(stages, rows, strict=True)
+        for key, tensor in torch.nn.Sequential(*row).state_dict(prefix=f"{name}.").items()
+    }
+    assert_gives(load(weights=saved(state), backbone="efficientvit_m5", arguments=small), ours)
+
+
+def test_a_layout_that_is_not_converted_is_named_as_such(saved):
+    state = {key.replace("layer", "encoder_"): each for key, each in stock().state_dict().items()}
+    with pytest.raises(UserError, match="a layout that is not converted"):
+        load(weights=saved(state))
+
+
 @pytest.mark.parametrize("gone", ["layer2", "bn1.running_var", "layer3.0.bn1"])
 def test_a_file_that_lacks_weights_is_refused(tmp_path, gone):
     path = write_backbone(tmp_path / "w.safetensors")
@@ -199,19 +230,20 @@ def test_a_deeper_or_wider_networks_file_is_refused(saved, model, other, fault):
 
 
 def test_another_architectures_file_and_a_diverged_one_are_refused(saved):
-    with pytest.raises(UserError, match=r"pretrain\.weights.* lacks conv1"):
+    with pytest.raises(UserError, match=r"pretrain\.weights.* lacks conv1.*Check that pretrain"):
         load(weights=saved(stock(**VIT).state_dict()))
     with pytest.raises(UserError, match=r"NaNs or infinities in bn1\.bias"):
         load(weights=saved(stock().state_dict() | {"bn1.bias": stock().bn1.bias * torch.nan}))
 
 
-def test_no_code_in_a_checkpoint_runs(saved, tmp_path):
+@pytest.mark.parametrize("how", [{}, OLD_FORMAT])
+def test_no_code_in_a_checkpoint_runs(saved, tmp_path, how):
     class Touch:
         def __reduce__(self):
             return open, (str(tmp_path / "touched"), "w")
 
     with pytest.raises(UserError, match=r"it would run .*open"):
-        load(weights=saved({"model": stock().state_dict(), "extra": Touch()}))
+        load(weights=saved({"model": stock().state_dict(), "extra": Touch()}, **how))
     assert not (tmp_path / "touched").exists()
 
 
@@ -223,14 +255,15 @@ def test_what_is_no_checkpoint_is_refused(tmp_path, name):
         load(weights=tmp_path / name)
 
 
-def test_a_file_that_is_cut_short_or_garbled_loads_or_gets_a_plain_message(saved):
-    path = saved(stock().state_dict())
+@pytest.mark.parametrize("how", [{}, OLD_FORMAT])
+def test_a_file_that_is_cut_short_or_garbled_loads_or_gets_a_plain_message(saved, how):
+    path = saved(stock().state_dict(), **how)
     whole, random = np.fromfile(path, np.uint8), np.random.default_rng(0)
     for length in (1, 20, 300, 5000, len(whole) - 9):
         whole[:length].tofile(path)
         with pytest.raises(UserError, match=r"checkpoint\.pth.*damaged"):
             load(weights=path)
-    for _ in range(30):
+    for _ in range(15):
         garbled = whole.copy()
         garbled[random.integers(3000)] = random.integers(256)
         garbled.tofile(path)

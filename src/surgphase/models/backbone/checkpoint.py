@@ -4,12 +4,12 @@ Every weight of the network must come from the file. All else in that part of th
 head, since leftover blocks mean that it belongs to another network.
 """
 
+import io
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from tempfile import NamedTemporaryFile
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 from safetensors import SafetensorError
@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from surgphase.errors import UserError
+from surgphase.models.backbone.legacy_format import MAGIC, repacked
 from surgphase.models.backbone.migration import weights_and_gate
 from surgphase.models.weights import State
 
@@ -24,7 +25,6 @@ from surgphase.models.weights import State
 _HEAD = re.compile(r"(\w*heads?|head_\w+|fc|classifier|pre_logits|AuxLogits|decoder\w*)(\.|$)")
 _PREFERRED = re.compile(r"teacher|(^|[._])ema")  # The averaged one of two copies, by convention
 _NOTES = ("argparse.", "numpy.", "pathlib.")  # Types in which checkpoints note how they were made
-_LEGACY = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")  # Opens the format before zip
 
 
 def read_checkpoint(
@@ -81,18 +81,12 @@ def _contents(path: Path) -> object:
         raise UserError(f"it cannot be read ({error}). Check its permissions and disk.") from None
     except SafetensorError as error:
         raise UserError(f"it is damaged ({error}). Download it again.") from None
-    if _LEGACY in start:
-        raise UserError(
-            "it has the format of torch before 1.6, which cannot be read without running its code. "
-            "If you trust it, convert it: `torch.save(torch.load(OLD, 'cpu', weights_only=False), "
-            "NEW)`."
-        )
     try:
-        return _unpickled(path)
+        with path.open("rb") as file:
+            return _unpickled(repacked(file) if MAGIC in start else file)
     except Exception as error:  # A damaged pickle fails in any way.
-        with NamedTemporaryFile() as sound:  # If this one fails too, the file is not at fault.
-            torch.save(torch.ones(1), sound.name)
-            _unpickled(Path(sound.name))
+        torch.save(torch.ones(1), sound := io.BytesIO())
+        _unpickled(sound)  # If this one fails too, the file is not at fault.
         cause = error if isinstance(error, UserError) else type(error).__name__
     raise UserError(
         f"it is damaged, or holds more than weights ({cause}). Download it again, or save only "
@@ -100,12 +94,14 @@ def _contents(path: Path) -> object:
     )
 
 
-def _unpickled(path: Path) -> object:
-    foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+def _unpickled(file: BinaryIO) -> object:
+    file.seek(0)
+    foreign = torch.serialization.get_unsafe_globals_in_checkpoint(file)
     if code := [name for name in foreign if not name.startswith(_NOTES)]:
         raise UserError(f"it would run {_few(sorted(code))}")
+    file.seek(0)
     with torch.serialization.safe_globals([(_Note, name) for name in foreign]):
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(file, map_location="cpu", weights_only=True)
 
 
 def _flattened(value: object, key: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -137,10 +133,11 @@ def _backbone_in(parts: Mapping[str, State], wanted: State) -> str:
 
 
 def _renamed(state: State, wanted: State) -> State:
-    """From the layouts that timm does not convert: torchvision's ConvNeXt and DINOv2's chunks."""
+    """From the layouts that timm does not convert: ConvNeXt's, EfficientViT's and DINOv2's."""
     renamed = {}
     for key, tensor in state.items():
         other = re.sub(r"^blocks\.\d+\.(?=\d+\.)", "blocks.", _from_torchvision(key))
+        other = _from_efficientvit(other)
         if key.endswith(".layer_scale") and other != key:
             tensor = tensor.flatten()
         renamed[other if other in wanted and key not in wanted else key] = tensor
@@ -158,6 +155,19 @@ def _from_torchvision(key: str) -> str:
     for theirs, ours in (layers | {"layer_scale": "gamma"}).items():
         rest = rest.replace(theirs, ours)
     return f"stages.{stage}.blocks.{index}.{rest}"
+
+
+def _from_efficientvit(key: str) -> str:
+    """Microsoft's, whose stages GSViT numbers. A later stage begins with its downsampling."""
+    if not (found := re.fullmatch(r"(?:patch_embed|(?:blocks)?(\d))\.(\d+)\.(.+)", key)):
+        return key
+    stage, index = int(found[1] or 0) - 1, int(found[2])
+    rest = re.sub(r"\bc\.", "conv.", found[3])
+    if stage < 0:
+        return f"patch_embed.conv{index // 2 + 1}.{rest}"
+    if stage and index < 3:
+        return f"stages.{stage}.downsample.{('res1', 'patchmerge', 'res2')[index]}.{rest}"
+    return f"stages.{stage}.blocks.{index - 3 * bool(stage)}.{rest}"
 
 
 def _converted(state: State, network: Any, create: Callable[..., nn.Module]) -> State:
@@ -190,11 +200,13 @@ def _converted(state: State, network: Any, create: Callable[..., nn.Module]) -> 
 
 def _require_match(state: State, wanted: State) -> None:
     counters = ".num_batches_tracked"  # BatchNorm's, which older files lack and nothing reads
-    faults = {
-        "It lacks": [key for key in wanted if key not in state and not key.endswith(counters)],
-        "The network has no place for": [
-            key for key in state if key not in wanted and not key.endswith(counters)
-        ],
+    lacking, extra = (
+        {key: each for key, each in one.items() if key not in other and not key.endswith(counters)}
+        for one, other in ((wanted, state), (state, wanted))
+    )
+    faults: dict[str, Collection[str]] = {
+        "It lacks": lacking,
+        "The network has no place for": extra,
         "The shapes differ in": [
             f"{key} ({list(state[key].shape)} for {list(tensor.shape)})"
             for key, tensor in wanted.items()
@@ -204,7 +216,19 @@ def _require_match(state: State, wanted: State) -> None:
     }
     if found := [f"{fault} {_few(keys)}." for fault, keys in faults.items() if keys]:
         advice = "Check that pretrain.backbone and pretrain.arguments describe the file's network."
+        if _alike(lacking, extra):
+            advice = (
+                "It seems to be this network in a layout that is not converted. Rename its keys to "
+                "timm's, and save it again."
+            )
         raise UserError(f"its weights do not fit. {' '.join(found)} {advice}")
+
+
+def _alike(one: State, other: State) -> bool:
+    """As many weights, mostly in the same shapes. Layouts split and join a few tensors."""
+    counts = [sum(each.numel() for each in state.values()) for state in (one, other)]
+    ours, theirs = (Counter(each.shape for each in state.values()) for state in (one, other))
+    return 0.95 * max(counts) < min(counts) and 2 * (ours & theirs).total() > len(one)
 
 
 def _few(keys: Collection[str]) -> str:

@@ -40,6 +40,12 @@ class Architecture:
     arguments: dict[str, Any] = field(default_factory=dict)  # For timm
     licence: str | None = field(default=None, repr=False)  # Of the pretrained weights, if known
 
+    def __post_init__(self) -> None:
+        if not len(self.mean) == len(self.std) == 3 or not min(self.std) > 0 <= min(self.mean):
+            raise ValueError("its colours' means or deviations are impossible")
+        if not 0 <= self.frozen <= 1:
+            raise ValueError("its frozen share is impossible")
+
     def create(self, **loading: Any) -> nn.Module:
         """A new network on the CPU, with random weights unless `loading` tells timm otherwise."""
         return create_network(self.name, self.size, **timm_arguments(self.arguments), **loading)
