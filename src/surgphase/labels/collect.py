@@ -19,7 +19,7 @@ from surgphase.labels.fit import check_length, slack, timed
 from surgphase.labels.formats.registry import OTHER_FORMAT, Hints, read_folder
 from surgphase.labels.formats.reviews import SUFFIX
 from surgphase.labels.matching import SLIP, Videos, bare, by_folder, near_miss, video_name
-from surgphase.labels.vocabulary import Vocabulary
+from surgphase.labels.vocabulary import Vocabulary, key
 from surgphase.video.recording import Numbering
 
 
@@ -68,7 +68,8 @@ def collect_annotations(
         vocabulary = Vocabulary(phases, settings)
     except UserError as error:
         return Annotations(blocking=[Problem(workspace.PARAMS.as_posix(), str(error))])
-    files = read_folder(folder, Hints(settings.columns, vocabulary.known))
+    hints = Hints(settings.columns, vocabulary.known, ignored=set(map(key, settings.ignore)))
+    files = read_folder(folder, hints)
     found = Annotations(blocking=files.unreadable)
     index = Videos({*videos, *set_aside})
     first_number = vocabulary.first_number(files.drafts)

@@ -53,9 +53,9 @@ def compare(
     """Labels that are not among `phases`, which may be empty, stand for themselves."""
     found = Comparison()
     faults: list[str] = []
-    known = Vocabulary(phases, settings).known
+    known, ignored = Vocabulary(phases, settings).known, set(map(key, settings.ignore))
     sides = [
-        _read(folder, Hints(settings.columns, known, predictions), faults, found.notes)
+        _read(folder, Hints(settings.columns, known, predictions, ignored), faults, found.notes)
         for folder, predictions in ((truth, False), (predicted, True))
     ]
     _refuse(faults)

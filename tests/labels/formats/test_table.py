@@ -50,7 +50,7 @@ def test_spellings_of_one_annotation(tmp_path, text):
     [
         ("", "marks no phases"),
         ("start,end,phase\n", "marks no phases"),
-        ("a,b,c\n0,1,Open\n", "labels.columns: {c: phase, a: start}"),
+        ("a,b,c\n0,1,Open\n", "labels.columns: {c: phase, a: start, b: end}"),
         ("start,end,phase\n0,ten,Open\n-1,5,Close", "line 2: 'ten' is not(.|\n)*line 3: '-1'"),
         ("start frame,end frame,phase\n0,1m30,Open", "several series"),
         ("start,end,phase\n0,inf,Open", "line 2: 'inf' is not"),
@@ -190,6 +190,69 @@ def test_a_missing_column_is_named_with_its_setting(tmp_path, text, missing):
     found = collect(tmp_path, {"op.csv": text})
     assert missing in refusal(found)
     assert spans(collect(tmp_path, {}, **advice(found))) == WHOLE
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",30.5,Open\n30.5,1470,DeepCut\n1470,2000,Close",
+        ',30.5,"Open"\n30.5,1470,"DeepCut"\n1470,,"Close"',
+        "0,0\n30.5,1\n1470,2\n2000,",
+        ",0:30.5,0\n0:30.5,24:30,1\n24:30,33:20,2",
+    ],
+)
+def test_a_cutting_tool_leaves_the_videos_own_start_and_end_empty(tmp_path, text):
+    assert spans(collect(tmp_path, {"op.mp4.csv": text})) == WHOLE
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [("", {1: "other", 2: "start", 3: "phase"}), ("von,bis,phase\n", {"bis": "start"})],
+)
+def test_a_setting_that_takes_the_ends_for_starts_is_refused(tmp_path, header, columns):
+    files = {"op.csv": f"{header},300,Open\n300,700,DeepCut\n700,1800,Close"}
+    assert "seems to say when phases start" in refusal(collect(tmp_path, files, columns=columns))
+
+
+@pytest.mark.parametrize(("titled", "first"), [(0, 0), (0, 40), (0, ""), (1, 0), (1, 40)])
+def test_no_setting_that_a_refusal_offers_leads_to_a_misreading(tmp_path, titled, first):
+    """For any choice and order of columns whose titles say nothing."""
+    starts, ends, phases = [first, 300, 700, 1500], [300, 700, 1500, 1800], [*PHASES, "Open"]
+    truth = [(start or 0, *rest) for start, *rest in zip(starts, ends, phases, strict=True)]
+    others = {
+        "Beginn": starts,
+        "Ende": ends,
+        "Zeitraum": [b - a for a, b, _ in truth],
+        "Lfd": [1, 2, 3, 4],
+        "Zeile": [0, 1, 2, 3],
+        "Bemerkung": ["a", "", "b", "c"],
+    }
+    generator, mended = random.Random(0), 0
+    for _ in range(60):
+        chosen = [*generator.sample(sorted(others.items()), generator.randint(1, 4))]
+        chosen.insert(generator.randint(0, len(chosen)), ("Schritt", phases))
+        titles, columns = zip(*chosen, strict=True)
+        text = plain(zip(*columns, strict=True), ",".join(titles) * titled)
+        found = collect(tmp_path, {"op.csv": text})
+        if found.blocking and "`labels.columns: {" in refusal(found):
+            found = collect(tmp_path, {}, **advice(found))
+            if not found.blocking:
+                last = [(1500, 1800 if "Ende" in titles else 2000, "Open")]
+                assert spans(found) == truth[:-1] + last, text
+                mended += 1
+    assert mended > 5
+
+
+def test_the_advice_keeps_a_titles_unit(tmp_path):
+    files = {"op.csv": "Bis (min),Von (min),phase\n5,0,Open\n20,5,DeepCut\n30,20,Close"}
+    found = collect(tmp_path, files, **advice(collect(tmp_path, files)))
+    assert spans(found) == [(0, 300, "Open"), (300, 1200, "DeepCut"), (1200, 1800, "Close")]
+
+
+def test_a_column_that_looks_like_ends_can_be_ignored(tmp_path):
+    files = {"op.csv": "start,phase,best view\n0,Open,12\n30.5,DeepCut,500\n1470,Close,1600"}
+    assert "labels.ignore" in refusal(collect(tmp_path, files))
+    assert spans(collect(tmp_path, files, ignore=["Best view", "start"])) == WHOLE
 
 
 def test_the_setting_chooses_among_columns_and_spares_reviews(tmp_path):

@@ -36,11 +36,41 @@ def test_spellings_of_one_sheet(tmp_path, text):
         ("case,Open end,DeepCut end\nop,250,1500", "but no start"),
         ("case,Open-S,Open-E,Close-S,Close-E\nop,0,,900,2000", "line 2: it has no end"),
         ("case,Open start,DeepCut start,Close start\nop,09:15,09:25,09:40", "times of day"),
-        ("case,Open start,DeepCut start,Close start\nop,0,soon,1500", "'soon' is not a time"),
+        ("case,Open start,DeepCut start,Close start\nop,0,soon,1500", "'DeepCut start', 'soon'"),
+        ("case,Open,DeepCut,Close,effort\nop,0,250,1500,1:02\nb,0,1,2,0:68", "under 'effort'"),
     ],
 )
 def test_what_is_unclear_is_refused(tmp_path, text, cause):
     assert cause in refusal(collect(tmp_path, {"all.csv": text}))
+
+
+MOMENTS = (
+    "ID,Open-S,Open-E,Open-T,DeepCut-S,DeepCut-E,DeepCut-T,Close-S,Close-E,Close-T,effort\n"
+    "op,00:00:00:00,00:04:10:00,00:00:12:00,00:04:10:00,00:25:00:00,00:10:50:05,00:25:00:00,"
+    "00:33:20:00,00:30:30:00,00:00:68:40"
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "ignore"),
+    [
+        (MOMENTS, []),
+        (MOMENTS, ["Open-T", "DeepCut-T", "Close-T", "effort"]),
+        (MOMENTS.replace("-T", " time").replace("68:40", "18:10"), []),
+        ("ID,Open-S,Open-T,DeepCut-S,Close-S\nop,0,12,250,1500", ["Open-T"]),
+        ("ID,Open,DeepCut,Close,effort\nop,0:00,4:10,25:00,6:40", ["effort"]),
+        ("ID,Open,effort,DeepCut,Close\nop,0,0:68,250,1500", ["effort"]),
+        ("ID,Open-S,DeepCut-S,Close-S,Sleep start\nop,0,250,1500,7:61", ["Sleep start"]),
+    ],
+    ids=range(7),
+)
+def test_a_column_that_is_not_needed_changes_nothing(tmp_path, text, ignore):
+    assert spans(collect(tmp_path, {"all.csv": text}, ignore=ignore)) == WHOLE
+
+
+def test_an_ignored_label_among_the_phases_still_ends_one(tmp_path):
+    files = {"all.csv": "ID,Open,idle,Close\nop,0,250,1500"}
+    assert spans(collect(tmp_path, files, ignore=["idle"])) == WHOLE[::2]
 
 
 def test_one_title_says_that_all_are_starts(tmp_path):

@@ -35,6 +35,8 @@ class Hints:
     """The keys of the known labels."""
     predictions: bool = False
     """A model may find no operation, and write a header alone."""
+    ignored: Collection[str] = ()
+    """The keys of `labels.ignore`, which may also name a column that is not needed."""
 
 
 @dataclass
@@ -117,7 +119,7 @@ def _tables(path: Path, hints: Hints) -> list[Draft] | None:
     if sheets and all(drafts is None for drafts in found.values()):
         if all(map(_explains, sheets.values())):
             return None
-        raise AnnotationError(why_no_columns(next(iter(sheets.values()))))
+        raise AnnotationError(why_no_columns(next(iter(sheets.values())), hints.labels))
     # A sheet may be named after its video. One without a table matters only if it is.
     return [
         replace(draft, names=draft.names or ((name,) if name else ()))
@@ -131,11 +133,11 @@ def _sheet(rows: list[Row], path: Path, hints: Hints) -> list[Draft] | None:
         raise AnnotationError(reviews.NOT_IMPORTED)
     if (drafts := boris.read(rows)) is not None or (drafts := cataract101.read(rows, path)):
         return drafts
-    if found := find_columns(rows):
+    if found := find_columns(rows, hints.ignored):
         if (drafts := reviews.read(*found)) is not None:
             return drafts
         return cholec80.with_rate(table.read(*found), found[0], path)
-    return table.read_lines(rows) or wide.read(rows, hints.labels)
+    return table.read_lines(rows) or wide.read(rows, hints.labels, hints.ignored)
 
 
 def _explains(rows: list[Row]) -> bool:

@@ -23,7 +23,7 @@ from surgphase.labels.times import (
 )
 
 _SOURCES: dict[str, Source] = {source: source for source in get_args(Source)}
-_NOTHING = re.compile(r"[-\u2010-\u2015\u2212/]*|#?n[./]?a\.?|nan|none|null", re.IGNORECASE)
+NOTHING = re.compile(r"[-\u2010-\u2015\u2212/]*|#?n[./]?a\.?|nan|none|null", re.IGNORECASE)
 _UNSPLIT = re.compile(r"[\d:.]+\s*[,;|\t]|[\d:.]+ +[\d:.]+ ")
 
 
@@ -210,11 +210,11 @@ def _span(
     slip = not second and re.fullmatch(r"\d+(:\d*)+", text)
     if not label and not slip and parse_time(text, columns.start.unit) is None:
         return None
-    if _NOTHING.fullmatch(text):
+    if NOTHING.fullmatch(text):
         if not second and text.lower() in ("", "nan"):
             raise AnnotationError("it has no time. Write one, or `-` if the phase did not happen.")
         rest = row.cell(second.column) if second else ""
-        if _NOTHING.fullmatch(rest) or label.lower() in ("total", "sum"):
+        if NOTHING.fullmatch(rest) or label.lower() in ("total", "sum"):
             return None
     spilt = (second or columns.start).column == width - 1 and row.cell(width).isdecimal()
     if width and any(row.cells[width:]) and (spilt or label[:1].isdecimal()):
@@ -346,20 +346,33 @@ def _check_one_video(table: Table, columns: Columns) -> None:
 
 
 def _check_for_ends(header: Row, rows: list[Row], columns: Columns) -> None:
-    """With ends under an unknown title, each phase would be stretched over the gap after it."""
+    """With ends under an unknown title, each phase would be stretched over the gap after it.
+
+    With starts under one, and ends taken for starts, each would be one late.
+    """
     if columns.end or columns.duration:
         return
     unit = columns.start.unit
-    rows = [row for row in rows if row.cell(columns.phase)]
+    rows = [row for row in rows if row.cell(columns.phase)] or rows
     starts = [parse_time(row.cell(columns.start.column), unit) for row in rows]
     for index, title in enumerate(header.cells):
         if index in (columns.phase, columns.video, columns.start.column):
             continue
-        ends = (parse_time(row.cell(index), unit) for row in rows)
-        spans = [(a, b) for a, b in zip(starts, ends, strict=True) if a is not None and b]
+        name = f"the column {title!r}" if header.line else f"column {index + 1}"
+        place = f"line {header.line or rows[0].line}"
+        others = [parse_time(row.cell(index), unit) for row in rows]
+        pairs = [(a, b) for a, b in zip(starts, others, strict=True) if a is not None]
+        earlier = all((b or 0) < a for a, b in pairs)
+        met = sum(b is not None and b > 0 and abs(b - a) <= 1 for (a, _), (_, b) in pairwise(pairs))
+        if earlier and 2 * met >= len(pairs):
+            raise AnnotationError(
+                f"{place}: {name} seems to say when phases start, and the `start` when they end. "
+                "Mend the titles, or labels.columns in params.yaml."
+            )
+        spans = [(a, b) for a, b in pairs if b]
         rising = all(a < b for a, b in spans) and len({b for _, b in spans}) > len(rows) / 2
         if rising and all(b <= c + 1 for (a, b), (c, _) in pairwise(spans) if a < c):
             raise AnnotationError(
-                f"line {header.line}: the column {title!r} seems to say when phases end. "
-                "Title it `end`, or remove it."
+                f"{place}: {name} seems to say when phases end. Title it `end` if it does, and "
+                "otherwise put its title in `labels.ignore`."
             )

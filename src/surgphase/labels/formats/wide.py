@@ -25,12 +25,13 @@ class _Phase:
     called_start: bool = False
 
 
-def read(rows: list[Row], labels: Collection[str]) -> list[Draft] | None:
+def read(rows: list[Row], labels: Collection[str], ignored: Collection[str]) -> list[Draft] | None:
     """`labels` are the keys of the known ones. They tell a phase's column from one such as age."""
     for table in _tables(rows):
         phases = _phases(table, labels)
+        phases = [each for each in phases if not _is_spare(each, phases, table, labels, ignored)]
         if len(phases) > 1:
-            return _drafts(table, phases)
+            return _drafts(table, phases, labels)
     return None
 
 
@@ -56,8 +57,7 @@ def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
     for column, title in enumerate(table.header.cells):
         cells = [row.cell(column) for row in table.rows]
         label, role, unit = (title, "", "") if key(title) in labels else _split(title)
-        known = bool(label and get_close_matches(key(label), labels, 1, 0.8))
-        known |= len(label) > 3 and any(key(label) in each for each in labels)
+        known = _is_known(label, labels)
         if role == "start" and not label:  # A table with a row for each phase.
             return []
         if role == "duration" or _SUMS.fullmatch(fold(label)) or not title:
@@ -84,6 +84,43 @@ def _phases(table: Table, labels: Collection[str]) -> list[_Phase]:
     return phases if any(key(phase.label) for phase in phases[1:]) else []
 
 
+def _is_spare(
+    column: _Phase,
+    phases: list[_Phase],
+    table: Table,
+    labels: Collection[str],
+    ignored: Collection[str],
+) -> bool:
+    """Whether a column called neither start nor end is some other time, and no phase's start."""
+    if column.called_start or column.end or not column.start:
+        return False
+    name, index = key(column.label), column.start.column
+    title = key(table.header.cell(index))
+    called = {key(each.label): each for each in phases if each.called_start and each.label}
+    belongs = title not in called and any(label in name for label in called)  # As `Clipping-T`
+    closed = bool(called) and all(each.end for each in called.values())  # It could shift none.
+    if name in ignored or title in ignored:
+        # An ignored label begins time with no operation, if it keeps its place among the starts.
+        starts = [each.start.column for each in phases if each.start]
+        return closed or belongs or not all(_in_place(row, index, starts) for row in table.rows)
+    if name in labels:
+        return belongs and name in called
+    return closed and (belongs or not _is_known(name, labels))
+
+
+def _in_place(row: Row, column: int, starts: list[int]) -> bool:
+    if (own := parse_time(row.cell(column), "")) is None:
+        return bool(long.NOTHING.fullmatch(row.cell(column)))
+    times = ((place, parse_time(row.cell(place), "")) for place in starts)
+    return all(time is None or (time - own) * (place - column) >= 0 for place, time in times)
+
+
+def _is_known(label: str, labels: Collection[str]) -> bool:
+    """Misspelt or shortened, too."""
+    close = bool(label and get_close_matches(key(label), labels, 1, 0.8))
+    return close or (len(label) > 3 and any(key(label) in each for each in labels))
+
+
 def _split(title: str) -> tuple[str, str, str]:
     """The label, the role and the unit in `Clipping-S`, `clipping end (ms)` or `Start of Calot`."""
     if (whole := time_title(title)) and whole[0] != "time":
@@ -95,7 +132,7 @@ def _split(title: str) -> tuple[str, str, str]:
     return title, "", ""
 
 
-def _drafts(table: Table, phases: list[_Phase]) -> list[Draft]:
+def _drafts(table: Table, phases: list[_Phase], labels: Collection[str]) -> list[Draft]:
     """As a table with a row for each phase, so that every check of those applies."""
     line = table.header.line
     if lacking := [phase.label for phase in phases if not phase.start]:
@@ -108,7 +145,7 @@ def _drafts(table: Table, phases: list[_Phase]) -> list[Draft]:
     if others:
         raise AnnotationError(f"line {line}: the phases' titles state several units. Use one.")
     if not any(phase.called_start or phase.end for phase in phases):
-        _check_starts(table, used, phases[0].label)
+        _check_starts(table, [each for each in phases if _is_known(each.label, labels)] or phases)
     video = table.column(*VIDEO_TITLES, "id")
     if video is None:  # The first column of names, or else the first of all.
         free = sorted(set(range(len(table.header.cells))) - {times.column for times in used})
@@ -121,20 +158,36 @@ def _drafts(table: Table, phases: list[_Phase]) -> list[Draft]:
         for phase in phases:
             start, end = (row.cell(times and times.column) for times in (phase.start, phase.end))
             if start or end:
+                _check_cells(row, phase, table.header, unit, _is_known(phase.label, labels))
                 end = end if phase.end else "end" if parse_time(start, unit) is not None else "-"
                 rows.append(Row(row.line, [row.cell(video), phase.label, start, end]))
     header = Row(0, ["video", "phase", "start", "end"])
     return long.read(Table(header, rows), Columns(1, Times(2, unit), Times(3, unit), video=0))
 
 
-def _check_starts(table: Table, used: list[Times], first: str) -> None:
+def _check_cells(row: Row, phase: _Phase, header: Row, unit: str, known: bool) -> None:
+    for column in (times.column for times in (phase.start, phase.end) if times):
+        text = row.cell(column)
+        if parse_time(text, unit) is None and not (
+            long.NOTHING.fullmatch(text) or fold(text) == "end"
+        ):
+            spare = " If that column is not needed, put its title in `labels.ignore`."
+            raise AnnotationError(
+                f"line {row.line}: under {header.cell(column)!r}, {text!r} is not a time from the "
+                f"video's start. Write seconds, mm:ss or hh:mm:ss.{spare * (not known)}"
+            )
+
+
+def _check_starts(table: Table, phases: list[_Phase]) -> None:
     """Under a phase's name alone, only a 0 at the head of rising times shows a start."""
-    cells = ([parse_time(row.cell(each.column), "") for each in used] for row in table.rows)
+    first, used = phases[0].label, [each.start.column for each in phases if each.start]
+    cells = ([parse_time(row.cell(column), "") for column in used] for row in table.rows)
     rows = [[time for time in row if time is not None] for row in cells]
     rising = sum(row == sorted(row) for row in rows) > len(rows) / 2
     if not rising or not any(row[1:] and row[0] == 0 for row in rows):
+        offer = f" If these are the starts, set {columns_setting({first: f'{first} start'})}."
         raise AnnotationError(
             f"line {table.header.line}: the times under the phases may be starts, ends or "
-            f"durations. If they are starts, set {columns_setting({first: f'{first} start'})}. "
-            "Otherwise give each phase's start."
+            f"durations. Give each phase's start, under a title such as `{first} start`."
+            f"{offer * rising}"
         )
