@@ -5,6 +5,7 @@ whoever scales the frame.
 """
 
 import errno
+import math
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -29,11 +30,11 @@ _SAME_SHAPE = 1.03  # Standards round: 720x576 at 12:11 is 2.3% wider than 4:3.
 
 def colour_faults(frame: av.VideoFrame) -> list[str]:
     """Why its colours would be wrong if they were converted by its matrix alone."""
-    high = frame.color_trc in (_PQ, _HLG)
-    untagged = frame.colorspace == _UNTAGGED and not frame.format.is_rgb
+    yuv = len(frame.format.components) > 2 and not frame.format.is_rgb
+    untagged = yuv and frame.colorspace == _UNTAGGED
     faults = {
         "untagged HD": untagged and (frame.width >= 1280 or frame.height >= 720),
-        "HDR": high,
+        "HDR": frame.color_trc in (_PQ, _HLG),
         "wide gamut": frame.color_primaries in _TO_BT709,
     }
     return [fault for fault, found in faults.items() if found]
@@ -77,7 +78,7 @@ class Display:
             return None
         wider = self._shape**power / shape
         sides = frame.width * max(wider, 1), frame.height / min(wider, 1)
-        width, height = (2 * ((round(side) + 1) // 2) for side in sides)
+        width, height = (4 * math.ceil(round(side) / 4) for side in sides)  # Whole chroma samples
         check_size(width, height)
         return width, height
 
