@@ -17,7 +17,11 @@ from surgphase.core.processes import is_alive
 from surgphase.errors import UserError
 
 _LOCK_FILE = Path("dvc.lock")
-_BUSY = "DVC is running in this workspace. Try again when it has ended."
+
+
+class Busy(UserError):
+    def __init__(self) -> None:
+        super().__init__("DVC is running in this workspace. Try again when it has ended.")
 
 
 class _Holder(BaseModel):
@@ -38,11 +42,11 @@ def idle_repository() -> Iterator[Any]:
         with Repo() as repo, repo.lock:
             claims = Path(repo.tmp_dir) / "rwlock"
             if claims.exists() and _is_held(claims):
-                raise UserError(_BUSY)
+                raise Busy
             claims.unlink(missing_ok=True)
             yield repo
     except LockError:
-        raise UserError(_BUSY) from None
+        raise Busy from None
     except DvcException as error:
         raise UserError(f"DVC cannot open this workspace: {error}") from None
     except sqlite3.DatabaseError as error:

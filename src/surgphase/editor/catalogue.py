@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,16 +15,14 @@ from ruamel.yaml.error import YAMLError
 from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import Inventory, inspect_data
 from surgphase.archive.operations import Video
-from surgphase.config.editing import with_settings
 from surgphase.config.params import AUTO, RATE, Params, read_params, settled_rate
 from surgphase.core import workspace
-from surgphase.core.files import write_text
 from surgphase.core.hashing import digest
 from surgphase.core.timeline import Timeline
 from surgphase.editor.marks import annotation
+from surgphase.editor.phases import set_phases
 from surgphase.errors import UserError
-from surgphase.labels.formats.reviews import SUFFIX
-from surgphase.labels.vocabulary import Vocabulary
+from surgphase.labels.matching import Videos
 from surgphase.pipeline.manifests import ESTIMATE, LABELLED, Estimate, Labelled
 from surgphase.review.storing import review_file
 from surgphase.video.recording import VideoError
@@ -46,13 +44,24 @@ class Snapshot:
 
     def why_unguided(self, video: Video) -> str:
         """Why the video is annotated from nothing. Empty if the teacher may help."""
-        if video.split == "test":
-            return "A test video never shows a guess, so that the scores stay honest."
+        if video.blind:
+            return "A test or audit video never shows a guess, so that the figures stay honest."
         if self.no_guesses:
             return self.no_guesses
         if (run := self.runs.get(video.name)) is None:
             return "The model has not seen this video yet. Update the archive for its guesses."
         return run.unfamiliar and f"The model's guesses are not shown: {run.unfamiliar}."
+
+    def why_locked(self, video: Video) -> str:
+        """Marks must not be laid over an annotation that cannot be shown. Empty if none is."""
+        for problem in self.inventory.blocking:
+            file = Path(problem.file)
+            if file.is_relative_to(workspace.ANNOTATIONS) and file != review_file(video):
+                name = file.relative_to(workspace.ANNOTATIONS).with_suffix("").as_posix()
+                about = Videos(each.name for each in self.inventory.videos).named_by(name)
+                if video.name in about or not about:  # Such a file may be about any video.
+                    return f"This video cannot be marked until a file is mended. {problem}"
+        return ""
 
 
 class Catalogue:
@@ -63,6 +72,7 @@ class Catalogue:
         self._snapshot: Snapshot | None = None
         self._seen: dict[Path, _Status] = {}  # Settings, annotations and the last run
         self._footage: dict[Path, _Status] = {}
+        self._own: set[Path] = set()  # Where the editor writes each video's review
         self._reviews: dict[str, tuple[_Status, Timeline | None]] = {}
 
     def snapshot(self) -> Snapshot:
@@ -81,48 +91,38 @@ class Catalogue:
 
     def as_annotated(self, snapshot: Snapshot, video: Video) -> Video:
         """With the edits since the snapshot was taken."""
-        status = _status(review_file(video.name))
+        status = _status(review_file(video))
         with self._lock:
             if video.name not in self._reviews or self._reviews[video.name][0] != status:
                 timeline = annotation(video, snapshot.params)
                 self._reviews[video.name] = status, timeline if timeline.stated else None
             return replace(video, timeline=self._reviews[video.name][1])
 
-    def set_phases(self, was: Sequence[str], phases: Sequence[str]) -> None:
-        """Unless that would break an annotation, or change what its numbers mean."""
+    def set_phases(
+        self, was: Sequence[str], phases: Sequence[str], renamed: Mapping[str, str]
+    ) -> None:
         with self._lock:
             old = self._look()
             if old.params.phases != list(was):
                 raise UserError("someone else has changed the phases. Reload the page to see them.")
-            try:
-                params = Params.model_validate(old.params.model_dump() | {"phases": phases})
-            except ValidationError as error:
-                raise UserError(" ".join(f"{e['msg']}." for e in error.errors())) from None
-            Vocabulary(params.phases, params.labels)
-            after = {video.name: video.timeline for video in inspect_data(params).videos}
-            for video in old.inventory.videos:
-                if video.timeline and after.get(video.name) != video.timeline:
-                    raise UserError(
-                        f"the annotation of {video.name} would break or change its meaning. Keep "
-                        "the phases that it uses and, if it numbers them, their order."
-                    )
-            text = workspace.PARAMS.read_text(encoding="utf-8")
-            write_text(workspace.PARAMS, with_settings(text, {"phases": params.phases}))
+            set_phases(old.params, old.inventory, phases, renamed)
 
     def _fresh(self, footage: Iterable[Path]) -> Snapshot:
         moved = any(_status(path) != self._footage.get(path) for path in footage)
-        if self._snapshot is None or moved or _watched() != self._seen:
+        if self._snapshot is None or moved or _watched(self._own) != self._seen:
             return self._look()
         return self._snapshot
 
     def _look(self) -> Snapshot:
-        seen, params = _watched(), read_params()
+        seen, params = _watched(set()), read_params()
         inventory = inspect_data(params)
         paths = {Path(problem.file) for problem in inventory.problems}
         paths |= {part for video in inventory.videos for part in video.recording.parts}
         paths |= {workspace.VIDEOS, *(folder for path in paths for folder in path.parents)}
         self._footage = {p: _status(p) for p in paths if p.is_relative_to(workspace.VIDEOS)}
-        self._seen, self._reviews = seen, {}
+        self._own = set(map(review_file, inventory.videos))
+        self._seen = {path: status for path, status in seen.items() if path not in self._own}
+        self._reviews = {}
         here = str(Path.cwd())
         videos = {digest([here, v.name, repr(v.facts.duration)]): v for v in inventory.videos}
         runs = _runs(inventory.videos)
@@ -167,23 +167,29 @@ def _no_guesses(params: Params, inventory: Inventory) -> str:
         not Path(each.file).is_relative_to(workspace.ANNOTATIONS) for each in inventory.blocking
     ):
         return "No guess is shown until the problems in the list are mended: they may hide a split."
+    if other_settings(params):
+        return "The model was made with other settings. Update the archive for its guesses."
+    return ""
+
+
+def other_settings(params: Params) -> bool:
+    """Whether the archive was labelled with other phases than these, or at another rate."""
     with suppress(LookupError):
         stages = stages_in("dvc.lock")
-        taught = stages["teacher"]["params"][workspace.PARAMS.name]["phases"]
+        taught = stages["pseudo_label"]["params"][workspace.PARAMS.name]["phases"]
         written = stages["frames"]["params"][workspace.PARAMS.name]["video"]["fps"]
         fps = settled_rate() if written == AUTO else written
-        if list(map(str, taught)) == params.phases and fps == params.video.fps:
-            return ""
-    return "The model was made with other settings. Update the archive for its guesses."
+        return list(map(str, taught)) != params.phases or bool(fps != params.video.fps)
+    return True
 
 
-def _watched() -> dict[Path, _Status]:
+def _watched(reviews: set[Path]) -> dict[Path, _Status]:
     """Reviews are left out: they change with each edit, and are read when they are needed."""
-    paths = [workspace.PARAMS, workspace.LISTING, RATE.path, LABELLED.path]
+    paths = [workspace.PARAMS, workspace.LISTING, workspace.HIDDEN, RATE.path, LABELLED.path]
     for parent, folders, files in os.walk(workspace.ANNOTATIONS):
         folders[:] = [name for name in folders if name[0] != "."]
-        paths += [Path(parent, n) for n in files if n[0] != "." and not n.endswith(SUFFIX)]
-    return {path: _status(path) for path in paths}
+        paths += [Path(parent, n) for n in files if n[0] != "."]
+    return {path: _status(path) for path in paths if path not in reviews}
 
 
 def _status(path: Path) -> _Status:

@@ -6,9 +6,11 @@ not seen.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
-from itertools import pairwise
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise, zip_longest
+from pathlib import Path
 
 from surgphase.archive.operations import Video
 from surgphase.config.params import Params
@@ -18,6 +20,8 @@ from surgphase.errors import UserError
 from surgphase.labels.draft import AnnotationError
 from surgphase.labels.formats.reviews import Signed
 from surgphase.review.storing import (
+    VERSION_NAME,
+    history_folder,
     read_review,
     review_duration,
     review_file,
@@ -25,21 +29,30 @@ from surgphase.review.storing import (
     write_review,
 )
 
+LATEST, LASTING = 10, timedelta(minutes=2)  # Which earlier versions are offered
+
 
 @dataclass(frozen=True)
 class Change(Segment):
     """Its `phase` is empty to take a mark away."""
 
     was: str = ""  # The phase that its author saw a person give this stretch, if any
+    signed: tuple[str, str] | None = None  # Who and when, if it brings an earlier mark back
+
+
+@dataclass(frozen=True)
+class Version:
+    until: datetime
+    marks: list[Signed]
 
 
 class Conflict(Exception):
     """Someone else has changed a stretch since the author of an edit saw it."""
 
 
-def annotation(video: Video, params: Params) -> Timeline:
-    """As the next run will read it. Raises UserError."""
-    adds, overrules = _review(video, params)
+def annotation(video: Video, params: Params, version: Path | None = None) -> Timeline:
+    """As the next run will read it, or with an earlier review. Raises UserError."""
+    adds, overrules = _review(video, params, version)
     layers = pieces(overrules.stated, adds.stated, _beneath(video))
     return joined(
         during(said[0], at) for at, (a, b, c) in layers if (said := a or _both(b, c) or c)
@@ -53,7 +66,26 @@ def _both(added: list[Segment], beneath: list[Segment]) -> list[Segment]:
 
 def shown(video: Video, segments: Sequence[Segment]) -> list[Segment]:
     """Reviewed labels began as guesses, and a test video shows none."""
-    return [each for each in segments if video.split != "test" or each.source == "manual"]
+    return [each for each in segments if not video.blind or each.source == "manual"]
+
+
+def signed_marks(video: Video, params: Params, version: Path | None = None) -> list[Signed]:
+    stated = shown(video, annotation(video, params, version).stated)
+    return [Signed(**vars(each)) for each in stated]
+
+
+def versions(video: Video, params: Params) -> list[Version]:
+    """The latest first. Each edit leaves one, so of the older ones only those that lasted."""
+    files = {}
+    for path in history_folder(video).glob("*.csv"):
+        with suppress(ValueError):
+            files[datetime.strptime(path.name, VERSION_NAME).replace(tzinfo=UTC)] = path
+    times, found = sorted(files, reverse=True), []
+    for place, (until, since) in enumerate(zip_longest(times, times[1:])):
+        if place < LATEST or since is None or until - since > LASTING:
+            with suppress(UserError):  # It has a phase that has gone since.
+                found.append(Version(until, signed_marks(video, params, files[until])))
+    return found
 
 
 def check(segments: Sequence[Segment], video: Video, params: Params) -> None:
@@ -77,18 +109,29 @@ def save(video: Video, params: Params, changes: Sequence[Change], who: str) -> N
         layers = _beneath(video), *(each.stated for each in before), changes
         adds: list[Segment] = []
         overrules: list[Segment] = []
+        unseen = altered = False
         for at, (beneath, add, overrule, change) in pieces(*layers):
             now = _phase(shown(video, overrule or _both(add, beneath) or beneath))
-            if change and isinstance(new := change[0], Change) and new.phase != now:
-                if new.was != now:
-                    raise Conflict
+            new = change[0] if change else None
+            unseen |= isinstance(new, Change) and new.was != now
+            if isinstance(new, Change) and new.phase != now:
+                altered = True
                 needed = new.phase not in ("", _phase(shown(video, beneath)))
-                row: list[Segment] = [Signed(*at, new.phase, 1, new.source, who, when)] * needed
+                mark = Signed(*at, new.phase, 1, new.source, *(new.signed or (who, when)))
+                row: list[Segment] = [mark] * needed
                 add, overrule = ([], row) if beneath else (row, [])
             adds += [during(each, at) for each in add]
             overrules += [during(each, at) for each in overrule]
-        if (after := (joined(adds), joined(overrules))) != before:
+        if unseen and altered:
+            raise Conflict
+        if (after := (_readable(adds, video), _readable(overrules, video))) != before:
             write_review(video, *after)
+
+
+def _readable(rows: list[Segment], video: Video) -> Timeline:
+    """A row that is empty once it is read would stop the next run."""
+    end = video.facts.duration
+    return Timeline.of(s for s in joined(rows).stated if min(s.end, end) - s.start > 1e-6)
 
 
 def original(video: Video) -> list[Segment]:
@@ -96,11 +139,11 @@ def original(video: Video) -> list[Segment]:
     return shown(video, _beneath(video))
 
 
-def _review(video: Video, params: Params) -> tuple[Timeline, Timeline]:
+def _review(video: Video, params: Params, version: Path | None = None) -> tuple[Timeline, Timeline]:
     try:
-        return read_review(video, params)
+        return read_review(video, params, version)
     except AnnotationError as error:
-        raise FileError(review_file(video.name), str(error)) from None
+        raise FileError(review_file(video), str(error)) from None
 
 
 def _beneath(video: Video) -> list[Segment]:

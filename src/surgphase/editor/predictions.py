@@ -5,6 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from surgphase.archive.operations import Operation
 from surgphase.cache.features import features_in, read_features
@@ -13,6 +14,8 @@ from surgphase.core import workspace
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
 from surgphase.editor.catalogue import stages_in
 from surgphase.errors import UserError
+from surgphase.models.semi_markov import Observations
+from surgphase.models.teacher import Teacher
 from surgphase.pipeline.doubts import find_doubts
 from surgphase.pipeline.last_teacher import own_share, read_teacher
 from surgphase.pipeline.manifests import Doubt, Labelled
@@ -31,24 +34,32 @@ class Predictions:
     remark: str = ""
 
 
+@dataclass(frozen=True)
 class Guide:
-    """The teacher, made ready for one video. Raises UserError or OSError."""
+    """The teacher, made ready for one video."""
 
-    def __init__(self, run: Labelled, params: Params) -> None:
-        if not _in_step():
-            raise UserError("a run has replaced only a part of the model.")
-        self.run, self._params = run, params
-        self._teacher = read_teacher()
-        features = read_features(features_in(workspace.FEATURES, run.entry.name))
-        self._video, self._own = self._teacher.observe(features), own_share(run.entry.operation.id)
+    operation: Operation
+    params: Params
+    teacher: Teacher
+    video: Observations
+    own: Tensor | float  # The video's share of what the teacher learnt
 
     def predict(self, marks: Timeline) -> Predictions:
-        operation, params = replace(self.run.entry.operation, timeline=marks), self._params
-        known = torch.from_numpy(sample_labels(operation, len(self._video.features), params))
-        labelling = self._teacher.decode(self._video, known, self._own)
+        operation, params = replace(self.operation, timeline=marks), self.params
+        known = torch.from_numpy(sample_labels(operation, len(self.video.features), params))
+        labelling = self.teacher.decode(self.video, known, self.own)
         timeline = segmenter(operation, params).timeline(labelling[:2], "teacher")
-        doubts = find_doubts(labelling, operation, self._teacher.prior, params)
+        doubts = find_doubts(labelling, operation, self.teacher.prior, params)
         return Predictions(_predicted(timeline, operation), doubts)
+
+
+def _guide(run: Labelled, params: Params) -> Guide:
+    """Raises UserError or OSError."""
+    if not _in_step():
+        raise UserError("a run has replaced only a part of the model.")
+    teacher, operation = read_teacher(), run.entry.operation
+    features = read_features(features_in(workspace.FEATURES, run.entry.name))
+    return Guide(operation, params, teacher, teacher.observe(features), own_share(operation.id))
 
 
 class Guides:
@@ -60,7 +71,8 @@ class Guides:
         with self._lock:
             guide = self._ready.pop(run.entry.name, None)
             try:
-                guide = guide if guide and guide.run is run else Guide(run, params)
+                fresh = guide and guide.operation is run.entry.operation
+                guide = guide if guide and fresh else _guide(run, params)
             except UserError, OSError:  # It is being trained, or is an earlier release's.
                 return Predictions(
                     _predicted(run.timeline, run.entry.operation), run.doubts, FROZEN

@@ -20,8 +20,8 @@ from surgphase.editor.catalogue import Catalogue, UnknownVideo
 from surgphase.editor.footage import Footage
 from surgphase.editor.marks import Conflict
 from surgphase.editor.updating import Updater
+from surgphase.editor.worklist import results
 from surgphase.errors import UserError
-from surgphase.video.faults import DecoderFault
 
 LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 2**23
@@ -38,6 +38,11 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+# The report states its own policy. In a sandbox, it cannot reach the editor's storage or API.
+_RESULT_HEADERS = {
+    "Content-Security-Policy": "sandbox allow-scripts allow-modals; frame-ancestors 'none'"
+}
+_FAULT = "the editor has met a fault of its own. The terminal that it runs in has the details."
 
 
 class Guard:
@@ -49,7 +54,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
             await send(message)
 
         refusal = self._refusal(scope) if scope["type"] == "http" else None
@@ -95,23 +102,38 @@ def create_app(catalogue: Catalogue, token: str) -> FastAPI:
     app.include_router(routes(catalogue, footage, updater), prefix=f"/{token}/api")
     for folder in _FOLDERS:
         app.mount(f"/{token}/{folder}", StaticFiles(directory=_PACKAGE / folder))
-    for kind in (UserError, OSError, DecoderFault, Conflict, RequestValidationError):
+    for kind in (UserError, OSError, Conflict, RequestValidationError, Exception):
         app.add_exception_handler(kind, _explain)
 
     @app.get(f"/{token}/")
     def page() -> FileResponse:
         return FileResponse(_PACKAGE / _FOLDERS[0] / "index.html")
 
+    @app.get(f"/{token}/results/{{name}}")
+    def result(name: str) -> FileResponse:
+        if (path := results().get(name)) is None:
+            raise UnknownVideo("there is no such result. Update the archive first.")
+        download = None if path.suffix == ".html" else name
+        return FileResponse(path, filename=download, headers=_RESULT_HEADERS)
+
     return app
 
 
 def _explain(_: Request, error: Exception) -> Response:
-    if isinstance(error, RequestValidationError):
-        faults = (f"{each['loc'][-1]}: {each['msg']}." for each in error.errors()[:5])
-        return PlainTextResponse(" ".join(faults), 422)
-    statuses = ((UnknownVideo, 404), (Conflict, 409), (UserError, 400))
-    status = next((status for kind, status in statuses if isinstance(error, kind)), 500)
-    return PlainTextResponse(str(error), status)
+    """What is no mistake of a user's is also raised again, and so reaches the terminal."""
+    match error:
+        case RequestValidationError():
+            fields = ", ".join(dict.fromkeys(str(each["loc"][-1]) for each in error.errors()[:5]))
+            status, text = 422, f"the page sent an unusable {fields}. Reload it, and try again."
+        case Conflict():
+            status, text = 409, "someone else has changed this stretch."
+        case UserError():
+            status, text = 404 if isinstance(error, UnknownVideo) else 400, str(error)
+        case OSError(strerror=str(reason), filename=file):
+            status, text = 500, f"{file or 'a file'} cannot be used: {reason.lower()}."
+        case _:
+            status, text = 500, str(error) if isinstance(error, OSError) else _FAULT
+    return PlainTextResponse(text, status)
 
 
 def listen(port: int | None) -> socket.socket:

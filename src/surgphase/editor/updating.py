@@ -1,28 +1,41 @@
-"""`dvc repro` behind a button: its progress, and what it changed."""
+"""`dvc repro` behind a button: its progress, and what it changed.
+
+An update is a process of its own, which keeps its status in a file. So every tab and every editor
+of the workspace sees the same, also after a crash.
+"""
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-import psutil
+from pydantic import ValidationError
 
+from surgphase.admin.recovery import Busy, recover
+from surgphase.core.manifest import Manifest
+from surgphase.core.processes import is_alive
 from surgphase.core.progress import VARIABLE, parse_progress
-from surgphase.core.workspace import UPDATE_LOG
+from surgphase.core.workspace import UPDATE_LOG, UPDATE_STATUS
 from surgphase.editor.catalogue import last_estimate, last_run, stages_in
+from surgphase.errors import UserError
 from surgphase.pipeline.estimate import changed_seconds
 from surgphase.pipeline.manifests import Estimate, Labelled
 
 NAMED = 5  # Of the videos that changed most
+POLL_SECONDS = 1
+UNEXPLAINED = f"it failed for a reason that is not in your files. {UPDATE_LOG} has the details."
 
 _STAGE = re.compile(r"^(?:Running stage|Stage) '(.+?)'", re.MULTILINE)
-_ERROR = re.compile(r"^(?:error: |ERROR: |Traceback )", re.MULTILINE)
+_USERS_ERROR = re.compile(r"^error: (?:\[Errno \d+\] )?(.*(?:\n  .*)*)", re.MULTILINE)
+_REFUSAL = "is busy, it is being blocked by"
 
 
 @dataclass(frozen=True)
@@ -40,72 +53,106 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Status:
-    state: Literal["idle", "running", "done", "failed"] = "idle"
+    state: Literal["idle", "waiting", "running", "done", "failed", "stopped"] = "idle"
     share: float = 0  # Of the stages
     stage: str = ""
     detail: str = ""  # What the stage is doing, or why it failed
     outcome: Outcome | None = None
+    process: int = 0  # The update's own, until it has ended
+
+
+_STATUS = Manifest(UPDATE_STATUS, Status)
 
 
 class Updater:
-    """One run at a time."""
+    """One update at a time."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._status, self._stages = Status(), 1
-        self._dvc: subprocess.Popen[bytes] | None = None
+        self._own: subprocess.Popen[bytes] | None = None
+
+    def status(self) -> Status:
+        with suppress(FileNotFoundError, ValidationError):
+            status = _STATUS.read()
+            if status.process and not is_alive(status.process, UPDATE_STATUS.stat().st_mtime):
+                status = _STATUS.read()  # It may have ended well just now.
+                return replace(status, state="stopped", process=0) if status.process else status
+            return status
+        return Status()
 
     def start(self) -> None:
         with self._lock:
-            if self._status.state == "running":
+            if self.status().process:
                 return
-            before = last_run(), last_estimate()
-            self._stages = len(stages_in("dvc.yaml")) or 1
             # The stages call `python`, which must be this one even if it is not activated.
             path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
             settings = {"PATH": path, VARIABLE: str(UPDATE_LOG.resolve()), "PYTHONUNBUFFERED": "1"}
             UPDATE_LOG.parent.mkdir(exist_ok=True)
-            UPDATE_LOG.write_bytes(b"")
             with UPDATE_LOG.open("ab") as log:
-                self._dvc = subprocess.Popen(
-                    [sys.executable, "-m", "dvc", "--wait-for-lock", "repro"],
+                self._own = subprocess.Popen(
+                    [sys.executable, "-m", __name__],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     env=os.environ | settings,
+                    start_new_session=True,
                 )
-            self._status = Status("running")
-            threading.Thread(target=self._finish, args=[self._dvc, *before], daemon=True).start()
+            _STATUS.write(Status("running", process=self._own.pid))
 
-    def status(self) -> Status:
-        if (status := self._status).state != "running":
-            return status
-        *earlier, stage, output = ["", "", *_STAGE.split(_read_log())]
-        reports = [each for each in map(parse_progress, output.splitlines()) if each]
-        percent, detail = reports[-1] if reports else (0, "")
-        done = len(set(earlier[3::2]) - {stage})
-        share = min((done + percent / 100) / self._stages, 1)
-        return replace(status, share=share, stage=stage, detail=detail)
+    def cancel(self) -> None:
+        """As Ctrl-C would. The last results stay, and the next update goes on from there."""
+        if process := self.status().process:
+            with suppress(ProcessLookupError):
+                os.killpg(process, signal.SIGINT)
+
+    def forget(self) -> None:
+        """Someone has read how the update ended."""
+        with self._lock:
+            if not self.status().process:
+                UPDATE_STATUS.unlink(missing_ok=True)
 
     def close(self) -> None:
-        """A run that is cut short keeps the last results, and the next goes on from there."""
-        if self._dvc and self._dvc.poll() is None:
-            with suppress(psutil.Error):
-                dvc = psutil.Process(self._dvc.pid)
-                for process in [dvc, *dvc.children(recursive=True)]:
-                    process.terminate()
+        if self._own and self._own.poll() is None:
+            self.cancel()
 
-    def _finish(
-        self, dvc: subprocess.Popen[bytes], labelled: list[Labelled], estimate: Estimate | None
-    ) -> None:
-        if dvc.wait():
-            log = _read_log()
-            error = _ERROR.search(log)
-            self._status = Status("failed", detail=log[error.start() if error else 0 :][-3000:])
-        else:
-            outcome = compare(labelled, last_run(), estimate, last_estimate())
+
+def _update() -> Status:
+    """Returns how it ended."""
+    status, stages = Status("running", process=os.getpid()), len(stages_in("dvc.yaml")) or 1
+    while True:
+        try:
+            recover()
+        except Busy:
+            _STATUS.write(replace(status, state="waiting"))
+            time.sleep(POLL_SECONDS)
+            continue
+        except UserError as error:
+            return Status("failed", detail=str(error))
+        labelled, estimate = last_run(), last_estimate()
+        UPDATE_LOG.write_bytes(b"")
+        dvc = subprocess.Popen([sys.executable, "-m", "dvc", "--wait-for-lock", "repro"])
+        try:
+            while dvc.poll() is None:
+                _STATUS.write(status := advanced(status, _read_log(), stages))
+                time.sleep(POLL_SECONDS)
+        finally:
+            dvc.wait()
+        if not dvc.returncode:
             UPDATE_LOG.unlink(missing_ok=True)
-            self._status = Status("done", 1, outcome=outcome)
+            outcome = compare(labelled, last_run(), estimate, last_estimate())
+            return Status("done", 1, outcome=outcome)
+        if _REFUSAL not in (log := _read_log()):  # Otherwise another run got in first.
+            reason = match[1] if (match := _USERS_ERROR.search(log)) else UNEXPLAINED
+            return replace(advanced(status, log, stages), state="failed", detail=reason, process=0)
+
+
+def advanced(status: Status, log: str, stages: int) -> Status:
+    """A stage may have several progress bars, and the share never goes back with them."""
+    *earlier, stage, output = ["", "", *_STAGE.split(log)]
+    reports = [each for each in map(parse_progress, output.splitlines()) if each]
+    percent, detail = reports[-1] if reports else (0, "")
+    share = min((len(set(earlier[3::2]) - {stage}) + percent / 100) / stages, 0.99)
+    return replace(status, share=max(share, status.share), stage=stage, detail=detail)
 
 
 def compare(
@@ -115,7 +162,7 @@ def compare(
     after: Estimate | None,
 ) -> Outcome:
     earlier = {each.entry.operation.id for each in old}
-    changed, compared = changed_seconds(old, [v for v in new if v.entry.operation.split != "test"])
+    changed, compared = changed_seconds(old, [v for v in new if not v.entry.operation.blind])
     most = sorted(changed.items(), key=lambda each: -each[1])[:NAMED]
     first = sum(each.entry.operation.id not in earlier for each in new)
     return Outcome(before, after, first, compared, sum(changed.values()), len(changed), most)
@@ -125,3 +172,8 @@ def _read_log() -> str:
     with suppress(OSError):
         return UPDATE_LOG.read_text(encoding="utf-8", errors="replace")
     return ""
+
+
+if __name__ == "__main__":
+    with suppress(KeyboardInterrupt):
+        _STATUS.write(_update())

@@ -1,23 +1,26 @@
 """Every video with its progress, those that are most worth a surgeon's time first."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
 from typing import Literal
 
 from surgphase.archive.minisets import annotate_first
 from surgphase.archive.operations import Video
-from surgphase.core.timeline import NO_OPERATION, Segment, Stretch, Timeline, joined
-from surgphase.editor.catalogue import Catalogue, Snapshot, last_estimate
+from surgphase.core import workspace
+from surgphase.core.timeline import NO_OPERATION, Segment, Timeline, clock, joined, pieces
+from surgphase.editor.catalogue import Catalogue, Snapshot, last_estimate, other_settings
 from surgphase.editor.marks import shown
 from surgphase.errors import Problem, UserError
+from surgphase.labels.formats.reviews import Signed
 from surgphase.pipeline.manifests import Estimate
-from surgphase.review.copies import with_margin
 from surgphase.review.ranking import NEGLIGIBLE, rank
 from surgphase.review.storing import review_file
 
 FIRST = "Its length is typical of a whole operation here, so it suits the first model."
 SHORT = "It is much shorter than the proposed operations, and may be an excerpt."
 TEST = "It is a test video: the scores need its annotation, and no model learns from it."
-DONE = "A person has labelled all of it."
 
 Standing = Literal["proposed", "open", "done"]
 
@@ -31,8 +34,17 @@ class Row:
     standing: Standing
     reason: str
     progress: float  # The share that a person has labelled
+    people: list[str]  # Who did, as far as the marks say
     segments: list[tuple[float, float, str, bool]]  # Start, end, phase, and whether a person's
-    hidden: list[Stretch]
+
+
+@dataclass(frozen=True)
+class Example:
+    before: str
+    after: str
+    key: str
+    name: str
+    time: float
 
 
 @dataclass(frozen=True)
@@ -42,14 +54,34 @@ class Worklist:
     trained: bool
     estimate: Estimate | None
     edited: int  # Videos whose annotation the last run has not seen
+    unseen: int  # Videos that it has not labelled, or that have another split now
+    other_settings: bool
+    results: list[str]  # The names of the report and the tables
     blocking: list[Problem]
     set_aside: list[Problem]
 
 
-def hidden(snapshot: Snapshot, video: Video) -> list[Stretch]:
-    """What is blurred until it is asked for."""
-    run = snapshot.runs.get(video.name)
-    return with_margin(run.outside, snapshot.params.video.fps) if run else []
+def results() -> dict[str, Path]:
+    """The report and the tables that there are, by name."""
+    paths = [workspace.REPORT, *sorted(workspace.OUTPUTS.glob("[!.]*.csv"))]
+    return {path.name: path for path in paths if path.is_file()}
+
+
+def examples(catalogue: Catalogue, key: str) -> list[Example]:
+    """One of each change of phase that people have marked in other videos.
+
+    Those that were marked with no guess in sight come first.
+    """
+    snapshot, found = catalogue.snapshot(), []
+    for other, video in snapshot.videos.items():
+        with suppress(UserError):
+            timeline = catalogue.as_annotated(snapshot, video).timeline or Timeline()
+            for a, b in pairwise(shown(video, timeline.stated) if other != key else []):
+                if a.end == b.start and a.phase != b.phase:
+                    example = Example(a.phase, b.phase, other, video.name, b.start)
+                    found.append((b.source == "manual", example))
+    found.sort(key=lambda each: each[0])
+    return [*{(each.before, each.after): each for _, each in found}.values()]
 
 
 def worklist(catalogue: Catalogue) -> Worklist:
@@ -59,7 +91,7 @@ def worklist(catalogue: Catalogue) -> Worklist:
         try:
             videos[key] = catalogue.as_annotated(snapshot, video)
         except UserError as error:
-            videos[key], file = video, review_file(video.name).as_posix()
+            videos[key], file = video, review_file(video).as_posix()
             if all(each.file != file for each in blocking):
                 blocking.append(Problem(file, str(error).removeprefix(f"{file}: ")))
     proposed = _proposed(snapshot, list(videos.values()))
@@ -76,6 +108,9 @@ def worklist(catalogue: Catalogue) -> Worklist:
         bool(snapshot.runs),
         last_estimate(),
         sum(_is_edited(snapshot, video) for video in videos.values()),
+        sum(_is_unseen(snapshot, video) for video in videos.values()),
+        bool(snapshot.runs) and other_settings(snapshot.params),
+        list(results()),
         blocking,
         snapshot.inventory.problems,
     )
@@ -87,9 +122,9 @@ def _proposed(snapshot: Snapshot, videos: list[Video]) -> dict[str, str]:
         pool = {each.name: each.facts.duration for each in videos if each.split == "train"}
         begun = {each.name for each in videos if each.timeline}
         first = sorted(annotate_first(pool, snapshot.params.seed), key=lambda n: n not in begun)
-        tests = [each.name for each in videos if each.split == "test"]
+        tests = [each.name for each in videos if each.blind]
         return dict.fromkeys(first, FIRST) | dict.fromkeys(tests, TEST)
-    labelled = []
+    labelled, erased = [], {}
     for video in videos:
         if run := snapshot.runs.get(video.name):
             operation = replace(run.entry.operation, split=video.split, timeline=video.timeline)
@@ -97,7 +132,14 @@ def _proposed(snapshot: Snapshot, videos: list[Video]) -> dict[str, str]:
             timeline = (video.timeline or Timeline()).over(_guesses(snapshot, video)).over(idle)
             entry = replace(run.entry, operation=operation)
             labelled.append(replace(run, entry=entry, timeline=timeline))
-    return {each.name: each.reason for each in rank(labelled)}
+            then, now = (
+                each.stated if each else []
+                for each in (run.entry.operation.timeline, video.timeline)
+            )
+            seconds = sum(at.end - at.start for at, (a, b) in pieces(then, now) if a and not b)
+            if seconds >= NEGLIGIBLE:  # The last run made no guess there.
+                erased[video.name] = f"Marks were removed from {clock(round(seconds))} of it."
+    return erased | {each.name: each.reason for each in rank(labelled) if each.name not in erased}
 
 
 def _guesses(snapshot: Snapshot, video: Video) -> Timeline:
@@ -118,13 +160,14 @@ def _row(
     if not reason and duration < shortest:
         reason = SHORT
     if marks and duration - said < NEGLIGIBLE:
-        standing, reason = "done", DONE
+        standing, reason = "done", ""
     segments = [
         (round(s.start, 1), round(s.end, 1), s.phase, s.source != "teacher")
         for s in timeline.stated
     ]
+    people = sorted({each.who for each in marks if isinstance(each, Signed)} - {""})
     about = key, video.name, duration, video.split
-    return Row(*about, standing, reason, min(said / duration, 1), segments, hidden(snapshot, video))
+    return Row(*about, standing, reason, min(said / duration, 1), people, segments)
 
 
 def _is_edited(snapshot: Snapshot, video: Video) -> bool:
@@ -132,6 +175,11 @@ def _is_edited(snapshot: Snapshot, video: Video) -> bool:
     timelines = video.timeline, run and run.entry.operation.timeline
     now, then = (_plain(each.stated if each else []) for each in timelines)
     return now != then
+
+
+def _is_unseen(snapshot: Snapshot, video: Video) -> bool:
+    run = snapshot.runs.get(video.name)
+    return not run or run.entry.operation.split != video.split
 
 
 def _plain(marks: list[Segment]) -> Timeline:

@@ -60,6 +60,10 @@ class Vocabulary:
         """The keys of the labels that are words and have a meaning."""
         return [label for label in self._meanings if label and not label.lstrip("-").isdecimal()]
 
+    def meaning(self, label: str) -> str | None:
+        """The phase that a word stands for. Empty if it is ignored, and None if it is unknown."""
+        return self._meanings.get(key(label))
+
     def phase_track(self, draft: Draft) -> Draft:
         """The draft without its tracks of other things, such as instruments or comments."""
         tracks: dict[str, list[Mark]] = defaultdict(list)

@@ -24,6 +24,7 @@ from surgphase.labels.vocabulary import Vocabulary
 from surgphase.review.handout import FRAME, on_frame
 
 PATIENCE = 10  # Seconds to wait for another writer
+VERSION_NAME = "%Y-%m-%dT%H%M%S.%fZ.csv"
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,14 @@ class Change:
     outdated: list[Stretch]  # Earlier rows that stay, though the reviewers left another phase
 
 
-def review_file(name: str) -> Path:
-    return workspace.ANNOTATIONS / f"{name}{SUFFIX}"
+def review_file(video: Video) -> Path:
+    return video.review or workspace.ANNOTATIONS / f"{video.name}{SUFFIX}"
+
+
+def history_folder(video: Video) -> Path:
+    """Each earlier version of its review is named after the UTC time at which it was replaced."""
+    name = review_file(video).relative_to(workspace.ANNOTATIONS).as_posix()
+    return workspace.HISTORY / name.removesuffix(SUFFIX)
 
 
 def review_duration(video: Video) -> float:
@@ -72,9 +79,11 @@ def store(
     return change
 
 
-def read_review(video: Video, params: Params) -> tuple[Timeline, Timeline]:
+def read_review(
+    video: Video, params: Params, version: Path | None = None
+) -> tuple[Timeline, Timeline]:
     """The rows that add to the annotation, and those that overrule it. Raises UserError."""
-    if not (path := review_file(video.name)).exists():
+    if not (path := version or review_file(video)).exists():
         return Timeline(), Timeline()
     vocabulary = Vocabulary(params.phases, params.labels)
     signatures: dict[str, list[str]] = {}
@@ -100,12 +109,11 @@ def read_review(video: Video, params: Params) -> tuple[Timeline, Timeline]:
 
 
 def write_review(video: Video, adds: Timeline, overrules: Timeline) -> None:
-    """The earlier version is kept first, under the time at which it is replaced."""
-    path = review_file(video.name)
+    """The earlier version is kept first."""
+    path = review_file(video)
     tie(video)
     if path.exists():
-        kept = workspace.HISTORY / video.name / f"{datetime.now(UTC):%Y-%m-%dT%H%M%S.%fZ}.csv"
-        with atomic(kept) as partial:
+        with atomic(history_folder(video) / datetime.now(UTC).strftime(VERSION_NAME)) as partial:
             partial.write_bytes(path.read_bytes())
     if adds.stated or overrules.stated:
         write_text(path, review_csv(adds, overrules))

@@ -4,14 +4,19 @@
  * @typedef {[start: number, end: number]} Stretch
  * @typedef {{start: number, end: number, phase: string}} Span An empty phase is no label.
  * @typedef {Span & {source: string, who?: string, when?: string}} Mark
- * @typedef {Mark & {was: string, wasSource: string}} Change
+ * @typedef {{source: string, signed?: [who: string, when: string]}} Origin Unsigned, it is its author's.
+ * @typedef {Span & Origin & {was: string, earlier?: Origin, bars?: string, instead?: string}} Change
+ *   With `bars`, it clashes with a mark of that phase that its author has not seen.
+ * @typedef {{until: string, marks: Mark[]}} Version
+ * @typedef {{before: string, after: string, key: string, name: string, time: number}} Example
  * @typedef {Span & {confidence: number}} Guess
  * @typedef {{start: number, end: number, chance: number, reason: string}} Doubt
  * @typedef {{segments: Guess[], doubts: Doubt[], remark: string}} Guesses
- * @typedef {{accuracy: number, low: number, high: number}} Estimate
+ * @typedef {{accuracy: number, low: number, high: number, note: string}} Estimate
  * @typedef {{file: string, problem: string}} Problem
+ * @typedef {"" | "marked" | "outside" | "unsearched"} Veil Why a picture is blurred
  * @typedef {"thumbnail" | "moving" | "resting"} Size
- * @typedef {{image: ImageBitmap | HTMLVideoElement, time: number}} Picture
+ * @typedef {{image: ImageBitmap, time: number, veil: Veil}} Picture
  *
  * @typedef {object} Details
  * @property {string} name
@@ -23,9 +28,9 @@
  * @property {Mark[]} marks
  * @property {Mark[]} original
  * @property {string} unguided
+ * @property {string} locked
  * @property {Stretch[] | null} outside
- * @property {Stretch[]} hidden
- * @property {number | null} copy_rate
+ * @property {string} redaction
  *
  * @typedef {object} Row
  * @property {string} key
@@ -35,8 +40,8 @@
  * @property {"proposed" | "open" | "done"} standing
  * @property {string} reason
  * @property {number} progress
+ * @property {string[]} people
  * @property {[start: number, end: number, phase: string, person: boolean][]} segments
- * @property {Stretch[]} hidden
  *
  * @typedef {object} Worklist
  * @property {string[]} phases
@@ -44,6 +49,9 @@
  * @property {boolean} trained
  * @property {Estimate | null} estimate
  * @property {number} edited
+ * @property {number} unseen
+ * @property {boolean} other_settings
+ * @property {string[]} results
  * @property {Problem[]} blocking
  * @property {Problem[]} set_aside
  *
@@ -57,7 +65,7 @@
  * @property {[name: string, seconds: number][]} most
  *
  * @typedef {object} Status
- * @property {"idle" | "running" | "done" | "failed"} state
+ * @property {"idle" | "waiting" | "running" | "done" | "failed" | "stopped"} state
  * @property {number} share
  * @property {string} stage
  * @property {string} detail
@@ -65,6 +73,7 @@
  */
 
 export const NO_OPERATION = "no operation";
+export const OLD_ADDRESS = 403;
 export const CONFLICT = 409;
 const SAVE_PATIENCE = 20_000; // Milliseconds, after which a save counts as failed and is sent again
 
@@ -86,42 +95,43 @@ async function request(path, options) {
 }
 
 /** @param {string} method @param {string} path @param {unknown} [body] @param {AbortSignal} [signal] */
-async function json(method, path, body, signal) {
+export async function json(method, path, body, signal) {
   const headers = { "Content-Type": "application/json" };
   return (await request(path, { method, headers, body: JSON.stringify(body), signal })).json();
 }
 
 export const api = {
-  /** @returns {Promise<string>} */
-  user: () => json("GET", "user"),
   /** @returns {Promise<Worklist>} */
   worklist: () => json("GET", "videos"),
-  /** @param {string[]} was @param {string[]} phases */
-  setPhases: (was, phases) => json("PUT", "phases", { was, phases }),
+  /** @param {string[]} was @param {string[]} phases @param {Record<string, string>} renamed */
+  setPhases: (was, phases, renamed) => json("PUT", "phases", { was, phases, renamed }),
   /** @param {string} key @returns {Promise<Details>} */
   details: (key) => json("GET", `videos/${key}`),
   /** @param {string} key @param {string} who @param {Change[]} changes @returns {Promise<Details>} */
   save: (key, who, changes) =>
     json("POST", `videos/${key}/edits`, { who, changes }, AbortSignal.timeout(SAVE_PATIENCE)),
+  /** @param {string} key @returns {Promise<Version[]>} */
+  versions: (key) => json("GET", `videos/${key}/versions`),
+  /** @param {string} key @returns {Promise<Example[]>} */
+  examples: (key) => json("GET", `videos/${key}/examples`),
   /** @param {string} key @param {Mark[]} marks @returns {Promise<Guesses>} */
   guess: (key, marks) => json("POST", `videos/${key}/guesses`, marks),
   /** @param {string} key */
   startCopy: (key) => json("POST", `videos/${key}/copy`),
-  /** @param {string} key */
-  copyAddress: (key) => `api/videos/${key}/copy`,
   /** @returns {Promise<Status>} */
   updateStatus: () => json("GET", "update"),
-  /** @returns {Promise<Status>} */
-  startUpdate: () => json("POST", "update"),
+  /** @param {"" | "/cancel" | "/forget"} action */
+  update: (action) => json("POST", `update${action}`),
   /**
    * The frame at `time`, or one up to `slack` seconds earlier, which is quicker to find.
    * @param {string} key @param {Size} size @param {number} time @returns {Promise<Picture>}
    */
-  async picture(key, size, time, slack = 0) {
+  async picture(key, size, time, slack = 0, revealed = false) {
     const response = await request(
-      `videos/${key}/picture?size=${size}&time=${time}&slack=${slack}`,
+      `videos/${key}/picture?size=${size}&time=${time}&slack=${slack}&revealed=${revealed}`,
     );
     const image = await createImageBitmap(await response.blob());
-    return { image, time: Number(response.headers.get("Time")) };
+    const veil = /** @type {Veil} */ (response.headers.get("Veil"));
+    return { image, time: Number(response.headers.get("Time")), veil };
   },
 };

@@ -1,4 +1,4 @@
-// Shows the list, or the video whose key follows the `#` in the address.
+// Shows the list, or the video whose key follows the `#` in the address. `#KEY/walk` starts its walk.
 
 import { api } from "./api.js";
 import { Outbox } from "./outbox.js";
@@ -6,16 +6,17 @@ import { byId, sentence } from "./page.js";
 import { Screen } from "./screen.js";
 import { Session } from "./session.js";
 import { setUpUpdating } from "./update.js";
+import { who } from "./who.js";
 import { showWorklist } from "./worklist.js";
 
-const WHO = "surgphase annotator";
 const outbox = new Outbox();
 /** @type {{session: Session, screen: Screen} | null} */
 let open = null;
 let visits = 0;
 
 async function route() {
-  const [key, visit] = [encodeURIComponent(location.hash.slice(1)), ++visits];
+  const [key, mode] = location.hash.slice(1).split("/").map(encodeURIComponent);
+  const visit = ++visits;
   open?.screen.close();
   open = null;
   document.body.dataset.screen = "loading";
@@ -25,7 +26,7 @@ async function route() {
     document.body.dataset.screen = key ? "editor" : "list";
     if ("rows" in found) return showWorklist(found);
     const session = new Session(key, found, outbox);
-    open = { session, screen: new Screen(session) };
+    open = { session, screen: new Screen(session, mode === "walk") };
   } catch (error) {
     if (visit !== visits) return;
     document.body.dataset.screen = "failed";
@@ -33,24 +34,18 @@ async function route() {
   }
 }
 
-/** @param {string} who */
-function sign(who) {
-  outbox.who = byId("who").textContent = who;
+const sign = (/** @type {string} */ name) => byId("who").replaceChildren(name);
+byId("who").onclick = () => who(true).then(sign);
+// The space bar plays. It must never press the button that happens to have the focus.
+for (const kind of /** @type {const} */ (["keydown", "keyup"])) {
+  addEventListener(kind, (event) => {
+    const button = event.target instanceof Element && event.target.closest("button");
+    if (event.key === " " && button && !button.closest("dialog")) event.preventDefault();
+  });
 }
 
-const [naming, name] = [byId("naming", HTMLDialogElement), byId("name", HTMLInputElement)];
-byId("who").onclick = () => {
-  [name.value, naming.returnValue] = [outbox.who, ""];
-  naming.showModal();
-};
-naming.onclose = () => {
-  if (!naming.returnValue || !name.value.trim()) return;
-  sign(name.value.replace(/\s+/g, " ").trim());
-  localStorage.setItem(WHO, outbox.who);
-};
-
-sign(localStorage.getItem(WHO) ?? (await api.user().catch(() => "unknown")));
-setUpUpdating(() => (open ? open.session.renew() : route()));
-addEventListener("hashchange", route);
 outbox.send();
+setUpUpdating(() => (open ? open.session.renew() : route()));
+sign(await who());
+addEventListener("hashchange", route);
 route();

@@ -1,22 +1,21 @@
 // Edits on their way to the server. Each stays in the browser's storage until it is saved, so that
-// it outlasts a reload, a crash and a lost connection. A video's edits are sent in order.
+// it outlasts a reload, a crash and a lost connection. A video's edits are sent in order. One
+// that the server refuses is set aside, and holds up no other.
 
-import { clock, element } from "../../report/page_files/ribbon.js";
-import { ApiError, api, CONFLICT } from "./api.js";
-import { rebased, runs } from "./edits.js";
-import { button, byId, count, sentence, signature } from "./page.js";
+import { element } from "../../report/page_files/ribbon.js";
+import { ApiError, api, CONFLICT, OLD_ADDRESS } from "./api.js";
+import { rebased, runs, settled, without } from "./edits.js";
+import { button, byId, count, fromTo, sentence, signature } from "./page.js";
 
 /**
  * @import { Change, Details } from "./api.js"
- * @typedef {{id: string, key: string, who: string, changes: Change[], stored?: boolean}} Edit
+ * @typedef {{id: string, key: string, who: string, changes: Change[], stored?: boolean, refused?: string}} Edit
  */
 
 const PREFIX = "surgphase edit ";
 const RETRY_MILLISECONDS = 2000;
 
 export class Outbox {
-  /** Who makes the edits. */
-  who = "";
   /** Hears of a video as it is after a save. @type {(key: string, details: Details) => void} */
   onsaved = () => {};
   /** Hears that an edit was not saved as it was made. @type {(key: string) => void} */
@@ -26,26 +25,29 @@ export class Outbox {
     .filter((id) => id.startsWith(PREFIX))
     .sort()
     .map((id) => ({ ...JSON.parse(localStorage[id]), stored: true }));
-  /** Why a video's first edit is not saved. @type {Map<string, string>} */
+  /** Why a video's first edit has not got through. @type {Map<string, unknown>} */
   #failures = new Map();
   #latest = 0;
   #sending = false;
 
   constructor() {
-    addEventListener("beforeunload", (event) => this.#edits.length && event.preventDefault());
+    addEventListener("beforeunload", (event) => {
+      if (this.#edits.some((edit) => !edit.refused)) event.preventDefault();
+    });
+    this.#show();
     setInterval(() => this.send(), RETRY_MILLISECONDS);
   }
 
   /** @param {string} key */
   pending(key) {
-    return this.#edits.filter((edit) => edit.key === key);
+    return this.#edits.filter((edit) => edit.key === key && !edit.refused);
   }
 
-  /** @param {string} key @param {Change[]} changes */
-  add(key, changes) {
+  /** @param {string} key @param {string} who @param {Change[]} changes */
+  add(key, who, changes) {
     this.#latest = Math.max(this.#latest + 1, Date.now());
     const id = `${PREFIX}${this.#latest} ${crypto.randomUUID()}`;
-    this.#edits.push(store({ id, key, who: this.who, changes }));
+    this.#edits.push(store({ id, key, who, changes }));
     this.#show();
     this.send();
   }
@@ -55,14 +57,14 @@ export class Outbox {
     this.#sending = true;
     const failed = new Set();
     for (;;) {
-      const edit = this.#edits.find((each) => !failed.has(each.key));
+      const edit = this.#edits.find((each) => !each.refused && !failed.has(each.key));
       if (!edit) break;
       try {
         await this.#deliver(edit);
         this.#failures.delete(edit.key);
       } catch (error) {
         failed.add(edit.key);
-        this.#failures.set(edit.key, sentence(error));
+        this.#failures.set(edit.key, error);
       }
       this.#show();
     }
@@ -81,9 +83,21 @@ export class Outbox {
         this.onsaved(key, details);
       });
     } catch (error) {
-      if (!(error instanceof ApiError && error.status === CONFLICT)) throw error;
-      store(Object.assign(edit, { changes: await settle(edit, await api.details(edit.key)) }));
-      this.onaltered(edit.key);
+      const status = error instanceof ApiError ? error.status : 0;
+      if (status === CONFLICT) {
+        const details = await api.details(edit.key);
+        const changes = rebased(edit.changes, details.marks);
+        const clashing = changes.some((each) => each.theirs);
+        edit.changes = clashing ? await settle(changes, details.name) : changes;
+        store(edit);
+        if (clashing) this.onaltered(edit.key);
+      } else if (status >= 400 && status < 500 && status !== OLD_ADDRESS) {
+        store(Object.assign(edit, { refused: sentence(error) }));
+        for (const later of this.pending(edit.key)) {
+          store(Object.assign(later, { changes: without(later.changes, edit.changes) }));
+        }
+        this.onaltered(edit.key);
+      } else throw error;
     }
   }
 
@@ -93,36 +107,54 @@ export class Outbox {
     localStorage.removeItem(edit.id);
   }
 
-  /** @param {string} key */
-  #discard(key) {
-    const edits = this.pending(key);
+  /** @param {Edit[]} edits */
+  #discard(edits) {
     if (!confirm(`Give up ${count(edits.length, "unsaved edit")} for good?`)) return;
     for (const edit of edits) this.#remove(edit);
-    this.onaltered(key);
+    for (const edit of edits) this.onaltered(edit.key);
     this.#show();
   }
 
+  /** @param {Edit[]} edits */
+  #retry(edits) {
+    for (const edit of edits) store(Object.assign(edit, { refused: "" }));
+    this.#show();
+    this.send();
+  }
+
   #show() {
-    const failures = [...this.#failures].filter(([key]) => this.pending(key).length);
-    const state = failures.length ? "Not saved" : this.#edits.length ? "Saving…" : "Saved";
-    Object.assign(byId("saved"), {
-      textContent: state,
-      className: failures.length ? "failed" : "",
+    /** @param {() => Edit[]} edits @param {string} text @param {HTMLElement[]} more */
+    const notice = (edits, text, ...more) => {
+      const title = element("b", "", `${count(edits().length, "edit")} not saved. `);
+      const discard = button("Give up", () => this.#discard(edits()));
+      return edits().length
+        ? [element("p", "", element("span", "", title, text), ...more, discard)]
+        : [];
+    };
+    const waiting = [...this.#failures].flatMap(([key, error]) => {
+      const edits = () => this.pending(key);
+      const over = !(error instanceof ApiError && error.status >= 500);
+      const fate = !edits().every((edit) => edit.stored)
+        ? "The browser's storage is full, so only this tab has your work."
+        : over
+          ? "This browser keeps your work, and sends it from the editor's present address."
+          : "This browser keeps your work, and tries again by itself.";
+      return notice(edits, `${sentence(error)} ${fate}`);
     });
-    const notices = failures.map(([key, reason]) => {
-      const edits = this.pending(key);
-      const place = edits.every((edit) => edit.stored) ? "this browser" : "this tab only";
-      return element(
-        "p",
-        "",
-        element("b", "", `${count(edits.length, "edit")} not saved. `),
-        element(
-          "span",
-          "",
-          `${reason} Your work is kept in ${place}, and is sent again by itself.`,
-        ),
-        button("Give up", () => this.#discard(key)),
-      );
+    const refused = [...new Set(this.#edits.map((edit) => edit.refused))].flatMap((reason) => {
+      const edits = () => this.#edits.filter((edit) => edit.refused === reason);
+      return reason
+        ? notice(
+            edits,
+            reason,
+            button("Try again", () => this.#retry(edits())),
+          )
+        : [];
+    });
+    const notices = [...waiting, ...refused];
+    Object.assign(byId("saved"), {
+      textContent: notices.length ? "Not saved" : this.#edits.length ? "Saving…" : "Saved",
+      className: notices.length ? "failed" : "",
     });
     const banner = byId("unsaved");
     const text = notices.map((each) => each.textContent).join("");
@@ -142,21 +174,19 @@ function store(edit) {
 }
 
 /**
- * Ask whose word stands where someone else came first. The rest of the edit stands either way.
- * @param {Edit} edit @param {Details} details @returns {Promise<Change[]>}
+ * Ask whose word stands where someone else came first.
+ * @param {ReturnType<typeof rebased>} changes @param {string} video @returns {Promise<Change[]>}
  */
-async function settle(edit, details) {
-  const changes = rebased(edit.changes, details.marks);
+async function settle(changes, video) {
   const clashes = runs(
     changes.filter((each) => each.theirs),
     (a, b) => a.was === b.was,
   );
-  if (!clashes.length) return changes;
-  byId("conflict-video").textContent = details.name;
+  byId("conflict-video").textContent = video;
   byId("clashes").replaceChildren(
     ...clashes.map(({ start, end, phase, was, theirs = {} }) => {
       const their = was ? `${was} (${signature(theirs)})` : "Mark removed";
-      const cells = [`${clock(start)} to ${clock(end)}`, their, phase || "Remove the mark"];
+      const cells = [fromTo({ start, end }), their, phase || "Remove the mark"];
       return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
     }),
   );
@@ -166,5 +196,5 @@ async function settle(edit, details) {
     dialog.showModal();
     await new Promise((closed) => dialog.addEventListener("close", closed, { once: true }));
   }
-  return changes.filter((each) => dialog.returnValue === "mine" || !each.theirs);
+  return settled(changes, dialog.returnValue === "mine");
 }

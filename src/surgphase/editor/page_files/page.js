@@ -1,6 +1,7 @@
 // Small pieces that every part of the page uses.
 
-import { element, phaseName } from "../../report/page_files/ribbon.js";
+import { clock, element, phaseName } from "../../report/page_files/ribbon.js";
+import { ApiError } from "./api.js";
 
 const TOAST_MILLISECONDS = 5000;
 /** @type {Record<string, string>} */
@@ -29,8 +30,26 @@ export function toast(text) {
 
 /** The server's messages begin in lower case, to follow "error:". @param {unknown} error */
 export function sentence(error) {
-  const text = error instanceof Error ? error.message : String(error);
+  const own = error instanceof ApiError ? error.message : error;
+  if (typeof own !== "string") console.error(error);
+  const text = typeof own === "string" ? own : "something went wrong in this page. Reload it.";
   return text.replace(/^(?=[a-z]+ )./, (first) => first.toUpperCase());
+}
+
+/**
+ * The digit of a key, by its place, since Shift or the layout may make it give another sign. A key
+ * that gives a sign for zooming is no digit, on any keyboard.
+ * @param {KeyboardEvent} event
+ */
+export function digitOf({ code, key, ctrlKey, metaKey, altKey }) {
+  if (ctrlKey || metaKey || altKey || "+-=".includes(key)) return null;
+  const [digit] = key.match(/^\d$/) ?? code.match(/(?<=^Digit)\d/) ?? [];
+  return digit ? Number(digit) : null;
+}
+
+/** @param {{start: number, end: number}} range */
+export function fromTo({ start, end }) {
+  return [...new Set([clock(start), clock(end)])].join(" to ");
 }
 
 /** @param {number} number @param {string} noun */
@@ -59,10 +78,14 @@ export function named(phase, phases) {
   return phaseName(index, index < 0 ? "No operation" : phase);
 }
 
+/** @param {string} [when] ISO 8601 */
+export function date(when = "") {
+  const time = new Date(when);
+  const style = /** @type {const} */ ({ dateStyle: "medium", timeStyle: "short" });
+  return Number.isNaN(time.valueOf()) ? "" : time.toLocaleString(undefined, style);
+}
+
 /** Who set a mark, and when. @param {{who?: string, when?: string}} mark */
 export function signature({ who, when }) {
-  const time = new Date(when ?? "");
-  const style = /** @type {const} */ ({ dateStyle: "medium", timeStyle: "short" });
-  const suffix = Number.isNaN(time.valueOf()) ? "" : `, ${time.toLocaleString(undefined, style)}`;
-  return `${who || "a person"}${suffix}`;
+  return [who || "a person", date(when)].filter(Boolean).join(", ");
 }

@@ -1,12 +1,17 @@
 // The screen of one video: its commands, their keys and buttons, and the panel beside the picture.
 
 import { clock, element } from "../../report/page_files/ribbon.js";
-import { NO_OPERATION } from "./api.js";
-import { confirmation, indexAt, moment, moveBoundary, runs, startsHere } from "./edits.js";
+import { api, NO_OPERATION } from "./api.js";
+import * as edits from "./edits.js";
+import { Hiding } from "./hiding.js";
 import {
+  button,
   byId,
   clamp,
   count,
+  date,
+  digitOf,
+  fromTo,
   named,
   percent,
   sentence,
@@ -15,10 +20,12 @@ import {
   toast,
 } from "./page.js";
 import { Player, SPEEDS } from "./player.js";
-import { Timeline } from "./timeline.js";
+import { drawRibbon, Timeline } from "./timeline.js";
+import { Walk } from "./walk.js";
 
 /**
- * @import { Doubt } from "./api.js"
+ * @import { Change } from "./api.js"
+ * @import { Gesture } from "./edits.js"
  * @import { Session } from "./session.js"
  */
 
@@ -38,194 +45,189 @@ const KEYS = {
   l: "faster",
   a: "boundaryBefore",
   d: "boundaryAfter",
-  b: "boundaryHere",
-  n: "doubt",
+  n: "walk",
   c: "confirm",
   i: "selectFrom",
   o: "selectTo",
-  Escape: "deselect",
+  Escape: "leave",
   Backspace: "clear",
   Delete: "clear",
   "+": "zoomIn",
   "=": "zoomIn",
   "-": "zoomOut",
   v: "reveal",
+  h: "hideView",
+  m: "masks",
   "?": "help",
   "Control+z": "undo",
   "Control+y": "redo",
 };
 
 export class Screen {
-  #starts = false; // Whether a phase's button says that it starts here
-  /** @type {Doubt | null} */
-  #doubt = null;
+  #starts; // Whether a phase's button says that it starts here. Only a person changes that.
+  #shift = false;
   #listed = "";
+  #edition = "";
   #view;
   #session;
   #player;
   #timeline;
+  #walk;
+  #hiding;
 
-  /** @param {Session} session */
-  constructor(session) {
+  /** @param {Session} session @param {boolean} walking */
+  constructor(session, walking) {
     this.#session = session;
     this.#view = session.view;
+    this.#starts = !session.guided;
     this.#player = new Player(session);
     this.#timeline = new Timeline(session, this.#player);
+    this.#walk = new Walk(session, this.#player, this.#timeline);
+    this.#hiding = new Hiding(session, this.#player, () => this.#timeline.selection);
     const { name, split } = session.details;
     byId("title").replaceChildren(element("bdi", "", name), splitTag(split) || "");
 
     session.onchange = () => this.#draw();
     session.onforeign = () => toast("This video was changed elsewhere. The ribbon now shows that.");
     this.#player.onchange = () => {
+      if (this.#edition !== this.#player.edition) this.#draw();
       this.#timeline.follow();
+      this.#walk.follow();
       this.#drawMoment();
     };
     this.#timeline.onselect = () => this.#drawMoment();
-    this.#timeline.onboundary = (run, time) => session.vouch(moveBoundary(this.#view, run, time));
 
     const screen = byId("editor");
-    // A clicked button must not take the focus, or the space bar would press it again.
-    screen.onmousedown = (event) => closest(event, "button") && event.preventDefault();
+    // A clicked button must not take the focus, or Enter would press it again.
+    screen.onmousedown = (event) => buttonOf(event) && event.preventDefault();
     screen.onclick = (event) => {
-      const { command, phase, speed } = closest(event, "button")?.dataset ?? {};
-      if (command) this.#commands[command](event.shiftKey);
-      if (phase) this.#say(phase, this.#starts || event.shiftKey);
+      const { command, phase, speed } = buttonOf(event)?.dataset ?? {};
+      this.#shift = event.shiftKey;
       if (speed) this.#setSpeed(Number(speed));
+      else if (command || phase) this.#do({ command, phase });
     };
-    document.onkeydown = (event) => this.#press(event);
+    const panel = byId("panel");
+    panel.onpointerover = panel.onpointerleave = () => this.#drawMoment();
+    document.onkeydown = document.onkeyup = (event) => this.#press(event);
     this.#draw();
     // A marked video opens where its labels end.
-    this.#player.seek(
-      this.#view.guided ? 0 : (this.#view.pieces.find((p) => !p.person)?.start ?? 0),
-    );
+    this.#player.seek(session.guided ? 0 : (this.#view.pieces.find((p) => !p.person)?.start ?? 0));
+    if (walking) this.#commands.walk();
   }
 
   close() {
-    document.onkeydown = null;
-    for (const part of [this.#session, this.#player, this.#timeline]) part.close();
+    document.onkeydown = document.onkeyup = null;
+    this.#timeline.onselect = () => {};
+    for (const part of [this.#walk, this.#session, this.#player, this.#timeline]) part.close();
   }
 
-  /** @type {Record<string, (shift: boolean) => unknown>} */
+  /** Those that change no label, or only bring one back. @type {Record<string, () => unknown>} */
   #commands = {
     play: () => this.#player.play(!this.#player.playing),
-    back: (far) => this.#player.seek(this.#player.time - (far ? LEAP : STEP)),
-    forward: (far) => this.#player.seek(this.#player.time + (far ? LEAP : STEP)),
+    back: () => this.#player.seek(this.#player.time - (this.#shift ? LEAP : STEP)),
+    forward: () => this.#player.seek(this.#player.time + (this.#shift ? LEAP : STEP)),
     toStart: () => this.#player.seek(0),
     toEnd: () => this.#player.seek(Infinity),
     slower: () => this.#setSpeed(this.#player.speed / 2),
     faster: () => this.#setSpeed(this.#player.speed * 2),
-    boundaryBefore: () => {
-      const before = runs(this.#view.pieces).findLast(
-        (each) => each.start < this.#player.time - 0.001,
-      );
-      this.#player.seek(before?.start ?? 0);
-    },
-    boundaryAfter: () => {
-      const after = runs(this.#view.pieces).find((each) => each.start > this.#player.time + 0.001);
-      this.#player.seek(after?.start ?? Infinity);
-    },
-    boundaryHere: () => this.#bringBoundary(),
+    boundaryBefore: () => this.#player.seek(edits.at(this.#runs, this.#player.time - 0.002).start),
+    boundaryAfter: () => this.#player.seek(edits.at(this.#runs, this.#player.time + 0.001).end),
     phaseAbove: () => focusPhase(-1),
     phaseBelow: () => focusPhase(1),
-    sayMoment: () => this.#setStarts(false),
-    sayStart: () => this.#setStarts(true),
-    doubt: (backwards) => this.#nextDoubt(backwards ? -1 : 1),
-    confirm: (whole) => this.#confirm(whole),
-    confirmAll: () => this.#confirm(true),
-    clear: () => this.#clear(),
+    sayMoment: () => {
+      this.#starts = false;
+    },
+    sayStart: () => {
+      this.#starts = true;
+    },
+    walk: () => this.#walk.open || this.#walk.toggle(!this.#session.details.locked),
+    leave: () => this.#walk.toggle(false),
+    guesses: () => this.#session.showGuesses(),
     selectFrom: () => {
       const { time } = this.#player;
       this.#timeline.selectBetween(time, Math.max(time, this.#timeline.selection?.end ?? 0));
     },
     selectTo: () => {
       const { time } = this.#player;
-      this.#timeline.selectBetween(this.#timeline.selection?.start ?? this.#run().start, time);
+      const from = this.#timeline.selection ?? edits.at(this.#runs, time);
+      this.#timeline.selectBetween(from.start, time);
     },
-    deselect: () => this.#timeline.select(null),
-    undo: (redo) => (redo ? this.#session.redo() : this.#session.undo()),
+    undo: () => (this.#shift ? this.#session.redo() : this.#session.undo()),
     redo: () => this.#session.redo(),
+    versions: () => this.#showVersions().catch((error) => toast(sentence(error))),
     zoomIn: () => this.#timeline.zoom(2),
     zoomOut: () => this.#timeline.zoom(0.5),
-    reveal: () => {
-      this.#player.revealed = !this.#player.revealed;
-      this.#player.seek(this.#player.time);
-      this.#draw();
-    },
+    reveal: () => this.#player.reveal(),
+    hideView: () => this.#hiding.hideView(),
+    masks: () => this.#hiding.drawMasks(),
     help: () => byId("help", HTMLDialogElement).showModal(),
   };
 
+  get #runs() {
+    return edits.runs(this.#view.pieces);
+  }
+
+  /**
+   * What a button of the panel, or its key, would say now. It is both shown and saved from here.
+   * @param {{command?: string, phase?: string}} button @returns {Gesture | undefined}
+   */
+  #gesture({ command, phase }) {
+    const [view, { selection }, { duration }] = [this.#view, this.#timeline, this.#session.details];
+    const run = edits.at(this.#runs, this.#player.time);
+    // The last instant of a video holds no sample.
+    const last = Math.max(run.start, Math.floor(duration - view.sample));
+    const time = Math.min(this.#player.time, last);
+    if (phase && selection) return edits.allOf(selection, phase);
+    if (phase)
+      return (this.#starts || this.#shift ? edits.startsHere : edits.moment)(view, time, phase);
+    if (command === "clear")
+      return edits.allOf(
+        selection ?? edits.at(edits.stretches(view.pieces), this.#player.time),
+        "",
+      );
+    if (command === "confirmAll" || (command === "confirm" && this.#shift))
+      return edits.confirmation(view, { start: 0, end: duration });
+    if (command === "confirm") return edits.confirmation(view, selection ?? run);
+  }
+
+  /** @param {{command?: string, phase?: string}} button */
+  #do({ command = "", phase }) {
+    const gesture = this.#gesture({ command, phase });
+    if (!gesture) this.#commands[command]();
+    else if (this.#walk.open) toast("Leave the questions with Esc to mark freely.");
+    else {
+      const [changed, { locked }] = [this.#session.vouch(gesture), this.#session.details];
+      const blank = this.#runs.filter((run) => !run.phase).map(fromTo);
+      if (locked) toast(sentence(locked));
+      else if (command === "clear" && !changed)
+        toast(
+          "There is no mark here. Labels from your own files can be corrected, but not removed.",
+        );
+      else if (command === "confirm" || command === "confirmAll") {
+        const done = changed
+          ? `Confirmed ${clock(edits.seconds(gesture.strokes))}.`
+          : "There is nothing to confirm.";
+        toast(blank.length ? `${done} Still without a label: ${blank.join(", ")}.` : done);
+      }
+      this.#timeline.select(null);
+    }
+    this.#drawMoment();
+  }
+
   /** @param {KeyboardEvent} event */
   #press(event) {
-    const pressing = event.key === " " && closest(event, "button");
-    if (pressing || event.altKey || document.querySelector("dialog[open]")) return;
-    const control = event.ctrlKey || event.metaKey;
+    const typing = event.target instanceof HTMLSelectElement;
+    if (typing || event.altKey || document.querySelector("dialog[open]")) return;
+    this.#shift = event.shiftKey;
+    if (event.key === "Shift") return this.#drawMoment();
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    // By its place, since Shift or the layout may make a digit's key give another sign.
-    const [digit] = (!control && (event.code.match(/(?<=^Digit)\d/) ?? key.match(/^\d$/))) || [];
-    const phase = digit && [NO_OPERATION, ...this.#view.phases][Number(digit)];
-    const command = KEYS[control ? `Control+${key}` : key];
-    const focused = event.key === "Enter" && closest(event, "button")?.dataset.phase;
-    if (event.repeat && (phase || focused)) return;
-    if (phase || focused) this.#say(phase || focused || "", this.#starts || event.shiftKey);
-    else if (command) this.#commands[command](event.shiftKey);
-    else return;
+    const command = KEYS[event.ctrlKey || event.metaKey ? `Control+${key}` : key];
+    const focused = event.key === "Enter" ? buttonOf(event)?.dataset.phase : undefined;
+    const phase = focused ?? [NO_OPERATION, ...this.#view.phases][digitOf(event) ?? -1];
+    if (event.type === "keyup" || !(phase || command)) return;
     event.preventDefault();
-  }
-
-  /** The run of one phase under the playhead. */
-  #run() {
-    const all = runs(this.#view.pieces);
-    return all[indexAt(all, this.#player.time)];
-  }
-
-  /** @param {string} phase @param {boolean} starts */
-  #say(phase, starts) {
-    const { selection } = this.#timeline;
-    // The last instant of a video holds no sample.
-    const last = Math.max(0, Math.floor(this.#session.details.duration - this.#view.sample));
-    const time = Math.min(this.#player.time, Math.max(last, this.#run().start));
-    const gesture = starts ? startsHere : moment;
-    this.#session.vouch(selection ? [{ ...selection, phase }] : gesture(this.#view, time, phase));
-    this.#timeline.select(null);
-  }
-
-  /** @param {boolean} whole */
-  #confirm(whole) {
-    const all = { start: 0, end: this.#session.details.duration };
-    const range = whole ? all : (this.#timeline.selection ?? this.#run());
-    const changed = this.#session.vouch(confirmation(this.#view, range));
-    const what = whole ? "the whole video" : `${clock(range.start)} to ${clock(range.end)}`;
-    toast(changed ? `Confirmed ${what}.` : `There is nothing to confirm in ${what}.`);
-    this.#timeline.select(null);
-  }
-
-  #clear() {
-    const stretches = runs(this.#view.pieces, (a, b) => a.person === b.person);
-    const { start, end } =
-      this.#timeline.selection ?? stretches[indexAt(stretches, this.#player.time)];
-    if (!this.#session.vouch([{ start, end, phase: "" }])) {
-      toast("No mark was made here. Labels from your own files can be corrected, but not removed.");
-    }
-    this.#timeline.select(null);
-  }
-
-  #bringBoundary() {
-    const { time } = this.#player;
-    const distances = runs(this.#view.pieces).map((each, i) =>
-      i ? Math.abs(each.start - time) : Infinity,
-    );
-    const nearest = distances.indexOf(Math.min(...distances));
-    if (nearest) this.#session.vouch(moveBoundary(this.#view, nearest, time));
-  }
-
-  /** From the most doubtful down. Each edit ranks them afresh. @param {number} step */
-  #nextDoubt(step) {
-    const { doubts } = this.#session;
-    const index = this.#doubt ? doubts.indexOf(this.#doubt) : -1;
-    this.#doubt = doubts.at(index < 0 ? 0 : (index + step) % doubts.length) ?? null;
-    if (!this.#doubt) return toast("The model has no doubt to show.");
-    this.#player.play(false);
-    this.#player.seek((this.#doubt.start + this.#doubt.end) / 2);
+    const button = phase ? { phase } : { command };
+    if (!(event.repeat && this.#gesture(button))) this.#do(button);
   }
 
   /** @param {number} speed */
@@ -234,49 +236,63 @@ export class Screen {
     this.#drawMoment();
   }
 
-  /** @param {boolean} starts */
-  #setStarts(starts) {
-    this.#starts = starts;
-    this.#drawMoment();
+  async #showVersions() {
+    const { key, details } = this.#session;
+    const dialog = byId("versions", HTMLDialogElement);
+    const lines = (await api.versions(key)).map(({ until, marks }) => {
+      const gesture = edits.restoration(marks, details.duration);
+      const changed = edits.seconds(this.#session.changes(gesture).filter(edits.alters));
+      const restore = button("Restore", () => {
+        dialog.close();
+        if (this.#session.vouch(gesture)) toast("Restored. Undo brings back what was there.");
+      });
+      const people = [...new Set(marks.map((each) => each.who))].filter(Boolean).join(", ");
+      const facts = [changed ? `Differs in ${clock(changed)}` : "As now", people].filter(Boolean);
+      const pieces = marks.map((each) => ({ ...each, person: true }));
+      return element(
+        "li",
+        "",
+        element("span", "", `Until ${date(until)}`, element("small", "", facts.join(" · "))),
+        Object.assign(restore, { disabled: !changed }),
+        drawRibbon(pieces, details.phases, { start: 0, end: details.duration }),
+      );
+    });
+    byId("version-list").replaceChildren(...(lines.length ? lines : ["There are none yet."]));
+    dialog.showModal();
   }
 
   /** All that depends on the marks. */
   #draw() {
-    const { details, doubts, done, undone, trouble, stale } = this.#session;
+    const { details, history, trouble, stale } = this.#session;
     this.#view = this.#session.view;
     const { pieces, phases, guided } = this.#view;
     byId("editor").classList.toggle("guided", guided);
     byId("labels").setAttribute("aria-busy", String(stale));
+    this.#edition = this.#player.edition;
+    this.#player.refresh();
     this.#timeline.draw();
+    this.#walk.draw();
 
     if (this.#listed !== JSON.stringify(phases)) {
       this.#listed = JSON.stringify(phases);
       const buttons = [...phases, NO_OPERATION].map((phase) => {
-        const made = element("button", "", named(phase, phases), element("span", "length"));
+        const made = element("button", "", named(phase, phases), element("small"));
         made.dataset.phase = phase;
         return made;
       });
       byId("phases").replaceChildren(...buttons);
     }
-    const seconds = (/** @type {typeof pieces} */ some) =>
-      some.reduce((sum, each) => sum + each.end - each.start, 0);
-    for (const made of byId("phases").querySelectorAll("button")) {
-      const length = seconds(pieces.filter((each) => each.phase === made.dataset.phase));
-      made.lastChild?.replaceWith(element("span", "length", length > 0 && clock(length)));
-    }
-
-    const share = seconds(pieces.filter((each) => each.person)) / details.duration;
+    const share = edits.seconds(pieces.filter((each) => each.person)) / details.duration;
     byId("progress", HTMLProgressElement).value = share;
     byId("share").textContent = `${percent(share)} set or confirmed`;
-    byId("note").textContent = guided ? trouble : details.unguided;
-    byId("doubts").textContent = doubts.length ? count(doubts.length, "doubt") : "No doubts";
-    control("undo").disabled = !done.length;
-    control("redo").disabled = !undone.length;
-    control("doubt").disabled = !doubts.length;
-    control("confirmAll").disabled = !pieces.some((each) => !each.person && each.phase);
-    control("reveal").hidden = !details.hidden.length;
-    control("reveal").ariaPressed = String(this.#player.revealed);
-    byId("unsearched").hidden = details.outside !== null;
+    byId("note").textContent = sentence(details.locked) || (guided ? trouble : details.unguided);
+    byId("note").className = details.locked ? "trouble" : "aside";
+    const left = this.#walk.left.length;
+    if (!stale) byId("questions").textContent = left ? count(left, "question") : "Summary";
+    control("walk").disabled = Boolean(details.locked);
+    control("guesses").hidden = guided || Boolean(details.unguided);
+    control("undo").disabled = !history.done.length;
+    control("redo").disabled = !history.undone.length;
     this.#drawMoment();
   }
 
@@ -285,11 +301,8 @@ export class Screen {
     const { time, playing, speed } = this.#player;
     const { pieces, phases, guided } = this.#view;
     const { selection } = this.#timeline;
-    const piece = pieces[indexAt(pieces, time)];
-    const sure = piece.confidence ? `, ${Math.round(100 * piece.confidence)}% confident` : "";
-    const unconfirmed = guided
-      ? `The model's guess${sure}`
-      : "Runs on from the last mark, unconfirmed";
+    const piece = edits.at(pieces, time);
+    const unconfirmed = guided ? "The model's guess" : "Not a label until you confirm it";
     const source = piece.person ? `Set by ${signature(piece)}` : unconfirmed;
     byId("now").replaceChildren(
       ...(piece.phase ? [named(piece.phase, phases), element("small", "", source)] : []),
@@ -298,24 +311,39 @@ export class Screen {
       element("b", "", clock(Math.floor(time))),
       ` / ${clock(this.#session.details.duration)}`,
     );
-
-    const doubt = this.#session.doubts.find((each) => each.start <= time && time < each.end);
-    byId("doubt").textContent = doubt
-      ? `${sentence(doubt.reason)}. ${Math.round(100 * doubt.chance)}% likely to be wrong.`
-      : "";
-    const range = selection && `${clock(selection.start)} to ${clock(selection.end)}`;
-    byId("saying").textContent = range ? `${range} is` : guided ? "" : "This phase starts here";
-    byId("modes").hidden = Boolean(selection) || !guided;
-    byId("confirming").textContent = selection ? "Confirm the selection" : "Confirm this phase";
-    control("sayMoment").ariaPressed = String(!this.#starts);
-    control("sayStart").ariaPressed = String(this.#starts);
+    byId("saying").textContent = selection ? `All of ${fromTo(selection)} is` : "";
+    byId("modes").hidden = Boolean(selection);
+    byId("confirming").textContent =
+      `Confirm ${this.#shift ? "all" : selection ? "the selection" : "this phase"}`;
+    control("sayMoment").ariaPressed = String(!(this.#starts || this.#shift));
+    control("sayStart").ariaPressed = String(this.#starts || this.#shift);
     control("play").ariaLabel = playing ? "Pause" : "Play";
     byId("editor").classList.toggle("playing", playing);
-    for (const made of byId("editor").querySelectorAll("button")) {
-      if (made.dataset.speed) made.ariaPressed = String(Number(made.dataset.speed) === speed);
-      if (made.dataset.phase) made.ariaCurrent = String(made.dataset.phase === piece.phase);
+    for (const made of byId("speeds").querySelectorAll("button")) {
+      made.ariaPressed = String(Number(made.dataset.speed) === speed);
     }
+    if (this.#walk.open) return;
+    /** @type {Change[]} */
+    let pointed = [];
+    for (const made of byId("panel").querySelectorAll("button")) {
+      const gesture = this.#gesture(made.dataset);
+      if (!gesture) continue;
+      const changes = this.#session.changes(gesture).filter(edits.alters);
+      if (made.dataset.phase) made.ariaCurrent = String(made.dataset.phase === piece.phase);
+      else made.ariaDisabled = String(!changes.length);
+      if (made.matches(":hover, :focus")) pointed = changes;
+      foretell(/** @type {HTMLElement} */ (made.querySelector("small")), changes);
+    }
+    this.#timeline.preview(pointed);
   }
+}
+
+/** Say which time a button would label, and whether that is a person's. @param {HTMLElement} label @param {Change[]} changes */
+function foretell(label, changes) {
+  const [first, last] = [changes[0], changes[changes.length - 1]];
+  const text = first ? fromTo({ start: first.start, end: last.end }) : "";
+  if (label.textContent !== text) label.textContent = text;
+  label.className = changes.some((each) => each.was) ? "replaces" : "";
 }
 
 /** @param {string} command */
@@ -323,9 +351,9 @@ function control(command) {
   return /** @type {HTMLButtonElement} */ (document.querySelector(`[data-command=${command}]`));
 }
 
-/** @param {Event} event @param {"button"} tag */
-function closest({ target }, tag) {
-  return target instanceof Element ? target.closest(tag) : null;
+/** @param {Event} event */
+function buttonOf({ target }) {
+  return target instanceof Element ? target.closest("button") : null;
 }
 
 /** For the phases that have no digit. @param {number} step */

@@ -1,24 +1,27 @@
 // One open video: its marks, the model's guesses around them, and what can be undone.
 
 import { api } from "./api.js";
-import { applied, changesFor, inverse, over, piecesOf, runs, within } from "./edits.js";
+import { applied, changesFor, inverse, piecesOf, runs } from "./edits.js";
 import { sentence } from "./page.js";
+import { WORTH_A_LOOK } from "./steps.js";
+import { signedAs } from "./who.js";
 
 /**
- * @import { Change, Details, Doubt, Guess, Mark, Span } from "./api.js"
- * @import { View } from "./edits.js"
+ * @import { Change, Details, Doubt, Guess, Mark } from "./api.js"
+ * @import { Gesture, View } from "./edits.js"
  * @import { Outbox } from "./outbox.js"
  */
 
+const UNDOABLE = 200; // Edits
 const POLL_MILLISECONDS = 2000;
 
 export class Session {
   /** @type {Doubt[]} */
   doubts = [];
-  /** @type {Change[][]} */
-  done = [];
-  /** @type {Change[][]} */
-  undone = [];
+  /** The tab keeps these over a reload. @type {{done: Change[][], undone: Change[][], passed: string[]}} */
+  history = { done: [], undone: [], passed: [] };
+  /** Guesses that come while the video is open wait until they are asked for. */
+  guided;
   /** Why the guesses may be out of date. */
   trouble = "";
   onchange = () => {};
@@ -30,6 +33,8 @@ export class Session {
   #guessedFor = null;
   #guessing = false;
   #everGuided = false;
+  /** @type {Mark[] | null} */
+  #marks = null;
   #saves = 0;
   #outbox;
   #timer;
@@ -38,7 +43,9 @@ export class Session {
   constructor(key, details, outbox) {
     this.key = key;
     this.details = details;
+    this.guided = !details.unguided;
     this.#outbox = outbox;
+    Object.assign(this.history, JSON.parse(sessionStorage.getItem(key) ?? "{}"));
     outbox.onsaved = (saved, now) => {
       if (saved !== key) return;
       this.#saves++;
@@ -47,7 +54,7 @@ export class Session {
     };
     outbox.onaltered = (altered) => {
       if (altered !== key) return;
-      [this.done, this.undone] = [[], []];
+      Object.assign(this.history, { done: [], undone: [] });
       this.#changed();
     };
     this.#timer = setInterval(() => this.#poll(), POLL_MILLISECONDS);
@@ -62,45 +69,58 @@ export class Session {
   /** What is saved, with what is on its way. */
   get marks() {
     const pending = this.#outbox.pending(this.key);
-    return pending.reduce((marks, e) => applied(marks, e.changes, e.who), this.details.marks);
+    this.#marks ??= pending.reduce((all, e) => applied(all, e.changes, e.who), this.details.marks);
+    return this.#marks;
   }
 
   /** @returns {View} */
   get view() {
-    const { duration, fps, phases, unguided } = this.details;
-    const pieces = piecesOf(this.marks, unguided ? null : this.#guesses, duration);
-    return { pieces, sample: 1 / fps, guided: !unguided, phases };
+    const { duration, fps, phases } = this.details;
+    const pieces = piecesOf(this.marks, this.guided ? this.#guesses : null, duration, phases);
+    return { pieces, sample: 1 / fps, guided: this.guided, phases };
   }
 
   /** Whether the guesses have yet to follow the marks. */
   get stale() {
-    return !this.details.unguided && this.#guessedFor !== outline(this.marks);
+    return this.guided && this.#guessedFor !== outline(this.marks);
   }
 
-  /**
-   * Make the strokes a person's word. One with no phase bares what the user's own files say.
-   * @param {Span[]} strokes @returns {boolean} Whether anything changed
-   */
-  vouch(strokes) {
-    const bared = strokes.flatMap((each) =>
-      each.phase ? [] : within(this.details.original, each),
-    );
+  /** What a gesture would change. @param {Gesture} gesture */
+  changes(gesture) {
     // What is said in sight of a guess may lean towards it, so the scores leave it out.
     const source = this.#everGuided ? "reviewed" : "manual";
-    const changes = changesFor(over(/** @type {Span[]} */ (bared), strokes), this.marks, source);
-    if (!changes.length) return false;
-    this.done.push(changes);
-    this.undone = [];
+    return changesFor(gesture, this.marks, this.details.original, source);
+  }
+
+  /** Make it a person's word. @param {Gesture} gesture @returns {boolean} Whether anything changed */
+  vouch(gesture) {
+    const changes = this.changes(gesture);
+    if (this.details.locked || !changes.length) return false;
+    Object.assign(this.history, {
+      done: [...this.history.done, changes].slice(-UNDOABLE),
+      undone: [],
+    });
     this.#send(changes);
     return true;
   }
 
   undo() {
-    this.#revert(this.done, this.undone);
+    this.#revert(this.history.done, this.history.undone);
   }
 
   redo() {
-    this.#revert(this.undone, this.done);
+    this.#revert(this.history.undone, this.history.done);
+  }
+
+  showGuesses() {
+    this.guided = true;
+    this.#changed();
+  }
+
+  /** The walk does not ask this step again. @param {string} name */
+  pass(name) {
+    this.history.passed.push(name);
+    this.#changed();
   }
 
   /** After an update, the same marks give other guesses. */
@@ -119,12 +139,19 @@ export class Session {
 
   /** @param {Change[]} changes */
   #send(changes) {
-    this.#outbox.add(this.key, changes);
+    this.#outbox.add(this.key, signedAs(), changes);
     this.#changed();
   }
 
   #changed() {
-    if (this.details.unguided) [this.#guesses, this.doubts, this.#guessedFor] = [[], [], null];
+    this.#marks = null;
+    this.guided &&= !this.details.unguided;
+    if (!this.guided) [this.#guesses, this.doubts, this.#guessedFor] = [[], [], null];
+    try {
+      sessionStorage.setItem(this.key, JSON.stringify(this.history));
+    } catch {
+      sessionStorage.removeItem(this.key); // The storage is full.
+    }
     this.#guess();
     this.onchange();
   }
@@ -141,14 +168,16 @@ export class Session {
   }
 
   async #guess() {
-    this.#everGuided ||= !this.details.unguided;
+    this.#everGuided ||= this.guided;
     if (this.#guessing) return;
     this.#guessing = true;
     try {
       while (this.stale) {
         const marks = this.marks;
         const { segments, doubts, remark } = await api.guess(this.key, marks);
-        [this.#guesses, this.doubts, this.trouble] = [segments, doubts, remark];
+        if (!this.guided) break;
+        [this.#guesses, this.trouble] = [segments, remark];
+        this.doubts = doubts.filter((each) => each.chance >= WORTH_A_LOOK);
         this.#guessedFor = outline(marks);
         this.onchange();
       }

@@ -1,13 +1,13 @@
 // The strip under the picture: times, a filmstrip and the ribbon, for a range that zooms and pans.
 
-import { clock, element, ribbon, timeAxis } from "../../report/page_files/ribbon.js";
+import { clock, element, looks, ribbon, timeAxis } from "../../report/page_files/ribbon.js";
 import { api } from "./api.js";
-import { rounded, runs, within } from "./edits.js";
+import { alters, moveBoundary, rounded, runs, within } from "./edits.js";
 import { byId, clamp } from "./page.js";
 import { paint } from "./player.js";
 
 /**
- * @import { Doubt, Picture, Stretch } from "./api.js"
+ * @import { Change, Doubt, Picture, Stretch } from "./api.js"
  * @import { Piece, Range } from "./edits.js"
  * @import { Player } from "./player.js"
  * @import { Session } from "./session.js"
@@ -17,7 +17,6 @@ import { paint } from "./player.js";
 const NARROWEST = 10; // Seconds in view
 const DRAG_PIXELS = 5; // A pointer that moves less has tapped.
 const TILE_HEIGHT = 54;
-const CHIEF_DOUBTS = 3;
 const PICTURES_KEPT = 400;
 const NAMED_PIXELS = 70; // From this width a piece shows its phase's name.
 
@@ -32,7 +31,6 @@ export function drawRibbon(pieces, phases, range, { doubts = [], outside = [], w
   const shifted = ({ start, end }) => [start - range.start, end - range.start];
   const labelled = within(pieces, range).filter((each) => each.phase);
   const shown = runs(labelled, (a, b) => a.person && b.person);
-  const inView = doubts.filter((each) => within([each], range).length);
   const made = ribbon({
     duration,
     segments: shown.map((each) => {
@@ -50,18 +48,12 @@ export function drawRibbon(pieces, phases, range, { doubts = [], outside = [], w
     piece.classList.toggle("guess", !person);
     if ((width * (end - start)) / duration > NAMED_PIXELS) piece.append(element("bdi", "", phase));
   });
-  // The doubts come in order, and the first few should stand out.
-  made.querySelectorAll(".doubt").forEach((bar, index) => {
-    bar.classList.toggle("lesser", doubts.indexOf(inView[index]) >= CHIEF_DOUBTS);
-  });
   return made;
 }
 
 export class Timeline {
   /** @type {Range | null} */
   selection = null;
-  /** Hears that the start of a run was dragged. @type {(run: number, time: number) => void} */
-  onboundary = () => {};
   onselect = () => {};
   #strip = byId("strip");
   /** @type {Range} */
@@ -72,8 +64,11 @@ export class Timeline {
   #drag = null;
   /** @type {Map<number, Picture>} */
   #pictures = new Map();
+  #edition = "";
   /** @type {{canvas: HTMLCanvasElement, time: number, slack: number}[]} */
   #blankTiles = [];
+  /** @type {Range | null} */
+  #highlighted = null;
   #filmed = "";
   #loading = false;
   #resizing = new ResizeObserver(() => this.draw());
@@ -118,6 +113,23 @@ export class Timeline {
     this.onselect();
   }
 
+  /** Show what a gesture would change, above the ribbon. @param {Change[]} changes */
+  preview(changes) {
+    const bands = runs(changes.filter(alters)).map((change) => {
+      const { phases } = this.#session.details;
+      const band = element("div", change.phase ? looks(phases.indexOf(change.phase)) : "");
+      this.#place(band, change);
+      return band;
+    });
+    byId("preview").replaceChildren(...bands);
+  }
+
+  /** The time that the walk's pictures span. @param {Range | null} range */
+  highlight(range) {
+    this.#highlighted = range;
+    this.#place(byId("selection"), range);
+  }
+
   /** @param {number} factor */
   zoom(factor, around = this.#player.time) {
     const { duration } = this.#session.details;
@@ -131,6 +143,7 @@ export class Timeline {
     if (time < this.#range.start || time > this.#range.end) {
       this.#look(time - this.#span * (this.#player.playing ? 0.1 : 0.5), this.#span);
     }
+    if (this.#player.edition !== this.#edition) this.#drawFilm(this.#strip.clientWidth);
     this.#placePlayhead();
   }
 
@@ -151,9 +164,10 @@ export class Timeline {
     byId("labels").replaceChildren(drawRibbon(view.pieces, view.phases, range, extras), ...handles);
     byId("whole").replaceChildren(drawRibbon(view.pieces, view.phases, whole));
     this.#place(byId("window"), range, whole);
-    this.#place(byId("selection"), this.selection);
+    this.#place(byId("selection"), this.selection ?? this.#highlighted);
     this.#placePlayhead();
-    this.#drawFilm(width);
+    this.preview([]);
+    this.#drawFilm(byId("film").clientWidth);
   }
 
   /** @param {number} start @param {number} span */
@@ -216,7 +230,10 @@ export class Timeline {
       else if (moved) drag.drop?.(time);
       else {
         this.select(null);
-        this.#player.seek(time);
+        // A sample's picture comes quickest, and a tap is no finer than a pixel.
+        const { fps } = this.#session.details;
+        const coarse = fps * this.#span > strip.clientWidth;
+        this.#player.seek(coarse ? Math.round(time * fps) / fps : time);
       }
     };
   }
@@ -226,21 +243,19 @@ export class Timeline {
     const seek = (/** @type {number} */ time) => this.#player.seek(time);
     if (!(target instanceof HTMLElement && target.closest("#labels"))) return { move: seek };
     if (target.dataset.run) {
-      // The guesses may be redrawn during the drag, so the boundary is then found by its time.
-      const run = Number(target.dataset.run);
-      const [left, right] = runs(this.#session.view.pieces).slice(run - 1, run + 1);
+      // The drag means what it meant when it began, also if the guesses are redrawn meanwhile.
+      const [run, view] = [Number(target.dataset.run), this.#session.view];
+      const [left, right] = runs(view.pieces).slice(run - 1, run + 1);
       return {
         move: (time) => {
           const to = clamp(time, left.start, right.end);
           target.classList.add("dragged");
           target.style.left = this.#left(to);
           seek(to);
+          this.preview(this.#session.changes(moveBoundary(view, run, time)));
         },
         drop: (time) => {
-          const now = runs(this.#session.view.pieces).findIndex(
-            (each) => each.start === right.start,
-          );
-          if (now > 0) this.onboundary(now, time);
+          this.#session.vouch(moveBoundary(view, run, time));
           this.draw();
         },
       };
@@ -270,13 +285,17 @@ export class Timeline {
     this.zoom(now / was, this.#timeAt((c + d) / 2));
   }
 
-  /** Tiles lie on a grid whose step is a power of two, so that their pictures serve again. @param {number} width */
+  /** Tiles lie on a grid whose step is 2ⁿ samples, so that their pictures serve again. @param {number} width */
   #drawFilm(width) {
-    const { aspect, duration } = this.#session.details;
-    const state = JSON.stringify([this.#range, width, this.#player.hidden]);
-    if (!width || state === this.#filmed) return;
-    this.#filmed = state;
-    const step = 2 ** Math.round(Math.log2((this.#span * TILE_HEIGHT * aspect) / width));
+    const { aspect, duration, fps } = this.#session.details;
+    const { edition } = this.#player;
+    if (edition !== this.#edition) [this.#edition, this.#pictures] = [edition, new Map()];
+    const state = JSON.stringify([this.#range, width, edition]);
+    if (state === this.#filmed) return;
+    [this.#filmed, this.#blankTiles] = [state, []];
+    if (!width) return; // The walk hides it.
+    const step =
+      2 ** Math.round(Math.log2((fps * this.#span * TILE_HEIGHT * aspect) / width)) / fps;
     const tiles = [];
     for (let k = Math.floor(this.#range.start / step); k * step < this.#range.end; k++) {
       const canvas = element("canvas");
@@ -287,7 +306,7 @@ export class Timeline {
     byId("film").replaceChildren(...tiles.map((tile) => tile.canvas));
     this.#blankTiles = tiles.filter(({ canvas, time }) => {
       const picture = this.#pictures.get(time);
-      if (picture) paint(canvas, picture, this.#player.hidden);
+      if (picture) paint(canvas, picture);
       return !picture;
     });
     this.#loadFilm();
@@ -298,13 +317,14 @@ export class Timeline {
     this.#loading = true;
     for (let tile = this.#blankTiles.shift(); tile; tile = this.#blankTiles.shift()) {
       const { canvas, time, slack } = tile;
+      const { edition, revealed } = this.#player;
       const picture = await api
-        .picture(this.#session.key, "thumbnail", time, slack)
+        .picture(this.#session.key, "thumbnail", time, slack, revealed)
         .catch(() => null);
-      if (!picture) continue;
+      if (!picture || edition !== this.#edition) continue;
       if (this.#pictures.size > PICTURES_KEPT) this.#pictures.clear();
       this.#pictures.set(time, picture);
-      paint(canvas, picture, this.#player.hidden);
+      paint(canvas, picture);
     }
     this.#loading = false;
   }

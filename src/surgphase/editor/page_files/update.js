@@ -2,7 +2,8 @@
 
 import { clock, element } from "../../report/page_files/ribbon.js";
 import { api } from "./api.js";
-import { byId, count, percent, sentence } from "./page.js";
+import { byId, count, percent, sentence, toast } from "./page.js";
+import { changesSince } from "./worklist.js";
 
 /** @import { Estimate, Outcome, Status } from "./api.js" */
 
@@ -26,62 +27,94 @@ const STAGES = {
   report: "Writing the report",
 };
 
+/** @type {Record<Status["state"], [button: string, title: string]>} */
+const STATES = {
+  idle: ["Update the archive", "Updating the archive"],
+  waiting: ["Update waiting", "Waiting for another run to end"],
+  running: ["Updating", "Updating the archive"],
+  done: ["Update finished", "The update has finished"],
+  failed: ["Update failed", "The update did not finish"],
+  stopped: ["Update stopped", "The update was stopped"],
+};
+
 /** @param {() => unknown} onupdated Hears that an update has ended well. */
 export function setUpUpdating(onupdated) {
   const dialog = byId("updating", HTMLDialogElement);
-  let following = false;
+  /** @type {Status | null} */
+  let status = null;
 
-  /** @param {Status} first */
-  async function follow(first) {
-    if (following) return;
-    following = true;
-    let status = first;
-    while (status.state === "running") {
-      show(status);
-      await new Promise((wake) => setTimeout(wake, POLL_MILLISECONDS));
-      status = await api.updateStatus().catch(failure);
+  async function poll() {
+    const [was, now] = [status, await api.updateStatus().catch(() => null)];
+    if (!now) {
+      if (was && going(was)) byId("update").textContent = "No news of the update";
+      return;
     }
-    following = false;
-    show(status);
-    if (!dialog.open) dialog.showModal();
-    if (status.state === "done") onupdated();
+    status = now;
+    show(now);
+    if (now.state === "idle") dialog.close();
+    if (now.state === was?.state) return;
+    if (dialog.open) showLeftOut(now);
+    if (was && now.state === "done") onupdated();
   }
 
+  /** @param {Parameters<typeof api.update>[0]} action */
+  const act = (action) => api.update(action).then(poll, (error) => toast(sentence(error)));
   byId("update").onclick = async () => {
+    if (!status || status.state === "idle") await act("");
+    if (!status || status.state === "idle") return;
+    showLeftOut(status);
     dialog.showModal();
-    if (following) return;
-    show({ state: "running", share: 0, stage: "", detail: "", outcome: null });
-    follow(await api.startUpdate().catch(failure));
   };
-  api.updateStatus().then((status) => {
-    if (status.state === "running") follow(status);
-  }, failure);
-}
-
-/** @param {unknown} error @returns {Status} */
-function failure(error) {
-  return { state: "failed", share: 0, stage: "", detail: sentence(error), outcome: null };
+  byId("update-cancel").onclick = () => act("/cancel");
+  byId("update-again").onclick = () => act("");
+  dialog.onclose = () => status && !going(status) && act("/forget");
+  setInterval(poll, POLL_MILLISECONDS);
+  poll();
 }
 
 /** @param {Status} status */
-function show({ state, share, stage, detail, outcome }) {
-  const running = state === "running";
-  byId("update").textContent = running ? `Updating, ${percent(share)}` : "Update the archive";
-  byId("update-title").textContent = running
-    ? "Updating the archive"
-    : outcome
-      ? "The archive is up to date"
-      : "The update did not finish";
+function going({ state }) {
+  return state === "running" || state === "waiting";
+}
+
+/** What has changed since the update began. @param {Status} status */
+async function showLeftOut({ state }) {
+  byId("left-out").replaceChildren();
+  const list = state === "done" && (await api.worklist().catch(() => null));
+  if (!list) return;
+  const changes = changesSince(list).join(", ");
+  byId("left-out").textContent = changes
+    ? `Changed since it began, and not in its results: ${changes}.`
+    : "The archive is up to date.";
+  byId("update-again").hidden = !changes;
+}
+
+/** @param {Status} status */
+function show(status) {
+  const { state, share, stage, detail, outcome } = status;
+  const [label, title] = STATES[state];
+  byId("update").textContent = state === "running" ? `${label}, ${percent(share)}` : label;
+  byId("update-title").textContent = title;
+  byId("update-cancel").hidden = !going(status);
+  if (state !== "done") byId("update-again").hidden = going(status);
+  const doing = state === "waiting" ? "It will start by itself" : (STAGES[stage] ?? "Working");
   const progress = [
     Object.assign(element("progress"), { value: share }),
-    element("p", "", STAGES[stage] ?? (stage || "Starting")),
+    element("p", "", stage || state === "waiting" ? doing : "Starting"),
     element("p", "aside", detail && `${detail}. `, "You can close this and go on annotating."),
   ];
-  const failed = [
-    element("p", "", "Your edits and the earlier results are safe."),
-    element("pre", "", detail),
+  const unfinished = [
+    element(
+      "p",
+      "",
+      "Your edits and the earlier results are safe. The next update goes on from here.",
+    ),
+    ...(state === "failed" ? [element("p", "trouble", sentence(detail))] : []),
   ];
-  byId("update-body").replaceChildren(...(running ? progress : outcome ? report(outcome) : failed));
+  const body = going(status) ? progress : outcome ? report(outcome) : unfinished;
+  const text = body.map((each) => each.textContent).join("") + share;
+  if (text !== byId("update-body").dataset.text) byId("update-body").replaceChildren(...body);
+  byId("update-body").dataset.text = text;
 }
 
 /** @param {Outcome} outcome */
@@ -97,9 +130,9 @@ function report({ before, after, compared, changed, videos, most, new: added }) 
     lines.push(
       element("p", "", "The share of the model's labels that is expected to be right:"),
       figures,
+      element("p", "aside", after.note),
     );
-  } else
-    lines.push(element("p", "", "There are too few annotated videos for an estimate of quality."));
+  } else lines.push(element("p", "", "There is no estimate of quality yet. An audit gives one."));
   if (added) lines.push(element("p", "", `${count(added, "video")} labelled for the first time.`));
   if (!compared) return lines;
   const share = changed / compared;

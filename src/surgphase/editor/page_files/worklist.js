@@ -2,7 +2,7 @@
 
 import { clock, element } from "../../report/page_files/ribbon.js";
 import { api } from "./api.js";
-import { byId, count, named, percent, sentence, splitTag } from "./page.js";
+import { button, byId, count, named, percent, sentence, splitTag } from "./page.js";
 import { paint } from "./player.js";
 import { drawRibbon } from "./timeline.js";
 
@@ -13,7 +13,7 @@ const PAGE = 40;
 
 /** @param {Worklist} list */
 export function showWorklist(list) {
-  const { rows, phases, estimate, trained, edited } = list;
+  const { rows, phases, estimate, trained } = list;
   const done = rows.filter((row) => row.standing === "done").length;
   const hours = rows.reduce((sum, row) => sum + row.duration, 0) / 3600;
   const length = hours < 1 ? count(Math.round(60 * hours), "minute") : `${hours.toFixed(1)} hours`;
@@ -23,18 +23,23 @@ export function showWorklist(list) {
     `${length} in all. ${done || "None"} wholly annotated.`,
   );
   if (estimate) {
-    const range = `Probably between ${Math.round(estimate.low)} and ${Math.round(estimate.high)}%.`;
+    const range = `Probably between ${Math.round(estimate.low)} and ${Math.round(estimate.high)}%. ${estimate.note}`;
     tile("quality", `${Math.round(estimate.accuracy)}% right`, range);
-  } else if (trained) tile("quality", "No estimate yet", "It needs more annotated videos.");
+  } else if (trained) tile("quality", "No estimate yet", "An audit gives one in ten minutes.");
   else tile("quality", "No model yet", "Annotate an operation or more, then update the archive.");
-  if (edited)
-    tile("edited", count(edited, "video"), "Update the archive for the model to learn from.");
+  const changes = changesSince(list);
+  if (changes.length)
+    tile("edited", sentence(changes.join(", ")), "Update the archive to take that in.");
   else
-    tile(
-      "edited",
-      "Nothing",
-      trained ? "The model has seen every edit." : "No video is annotated.",
-    );
+    tile("edited", "Nothing", trained ? "The results are up to date." : "No video is annotated.");
+  byId("results").hidden = !list.results.length;
+  byId("files").replaceChildren(
+    ...list.results.map((name) => {
+      const link = element("a", "button", name.endsWith(".html") ? "Open the report" : name);
+      const opening = name.endsWith(".html") ? { target: "_blank" } : { download: name };
+      return Object.assign(link, { href: `results/${encodeURIComponent(name)}`, ...opening });
+    }),
+  );
 
   byId("legend").replaceChildren(...phases.map((phase) => element("li", "", named(phase, phases))));
   showProblems("blocking", list.blocking);
@@ -56,6 +61,15 @@ export function showWorklist(list) {
   search.oninput = () => showUpTo(PAGE);
   showUpTo(PAGE);
   byId("edit-phases").onclick = () => editPhases(phases);
+}
+
+/** What the last update has not seen. @param {Worklist} list */
+export function changesSince({ trained, edited, unseen, other_settings }) {
+  return [
+    other_settings && "the phases or the rate",
+    edited && count(edited, "annotation"),
+    trained && unseen && count(unseen, "video"),
+  ].filter((each) => typeof each === "string");
 }
 
 /** @param {string} id @param {string} figure @param {string} remark */
@@ -82,11 +96,12 @@ function parts(row, phases) {
   });
   const progress =
     row.standing === "done" ? "Done" : row.progress ? percent(row.progress) : "Not begun";
+  const people = row.people.length ? `Marked by ${row.people.join(", ")}.` : "";
   return [
     element("h3", "", element("bdi", "", row.name), splitTag(row.split)),
     element("span", "duration", clock(row.duration)),
     drawRibbon(pieces, phases, { start: 0, end: row.duration }),
-    element("p", "reason", row.standing !== "done" && row.reason),
+    element("p", "reason", [row.reason, people].join(" ").trim()),
     element("span", "progress", bar, progress),
   ];
 }
@@ -101,26 +116,41 @@ function line(row, phases) {
 function card(row, phases) {
   const canvas = Object.assign(element("canvas"), { width: 640, height: 360 });
   api.picture(row.key, "moving", row.duration / 2, row.duration / 4).then(
-    (picture) => paint(canvas, picture, row.hidden),
+    (picture) => paint(canvas, picture),
     () => {}, // Opening the video will say what is wrong.
   );
   const action = element("span", "go", row.progress ? "Go on" : "Start");
   const link = element("a", "card", canvas, ...parts(row, phases), action);
-  return Object.assign(link, { href: `#${row.key}` });
+  return Object.assign(link, { href: `#${row.key}/walk` });
 }
 
-/** @param {string[]} phases */
+/** Each line remembers the phase that it stood for, so a new name is not a new phase. @param {string[]} phases */
 function editPhases(phases) {
-  const [dialog, text] = [
-    byId("procedure", HTMLDialogElement),
-    byId("phase-list", HTMLTextAreaElement),
-  ];
-  text.value = phases.join("\n");
+  const [dialog, list] = [byId("procedure", HTMLDialogElement), byId("phase-list")];
+  const line = (/** @type {string} */ phase) => {
+    const input = Object.assign(element("input"), { defaultValue: phase, ariaLabel: "Name" });
+    const made = element("li", "", input);
+    const up = button("↑", () => made.previousElementSibling?.before(made));
+    made.append(
+      Object.assign(up, { ariaLabel: "Move up" }),
+      button("Remove", () => made.remove()),
+    );
+    return made;
+  };
+  list.replaceChildren(...phases.map(line));
+  byId("add-phase").onclick = () => list.appendChild(line("")).querySelector("input")?.focus();
   byId("phase-error").replaceChildren();
   byId("save-phases").onclick = async () => {
+    const names = [...list.querySelectorAll("input")]
+      .map((input) => [input.defaultValue, input.value.trim()])
+      .filter(([, now]) => now);
+    const renamed = Object.fromEntries(names.filter(([was, now]) => was && was !== now));
     try {
-      const lines = text.value.split("\n").map((each) => each.trim());
-      await api.setPhases(phases, lines.filter(Boolean));
+      await api.setPhases(
+        phases,
+        names.map(([, now]) => now),
+        renamed,
+      );
       showWorklist(await api.worklist());
       dialog.close();
     } catch (error) {
