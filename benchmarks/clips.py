@@ -16,24 +16,24 @@ import protocol
 
 from surgphase.admin.scaffold import create_workspace
 from surgphase.archive.operations import Entry, Operation
-from surgphase.clips.cutting import Clip, cut, stretches
+from surgphase.clips.cutting import Choices, Clip, cut, stretches
 from surgphase.config.params import read_params
-from surgphase.core.timeline import Stretch
-from surgphase.pipeline.estimate import find_cases
+from surgphase.core.timeline import Stretch, merged
+from surgphase.pipeline.pseudo_labels import find_cases
 from surgphase.pipeline.manifests import LABELLED, Labelled
 from surgphase.pipeline.pseudo_labels import likely_stretches
 from surgphase.pipeline.timelines import as_timeline
-from surgphase.review.copies import with_margin
+from surgphase.redaction import with_margin
 
 DATA = protocol.root() / "cholec6"
 
 
-def held(video, phases):
+def held(video, phases, wide=False):
     """For each phase: its true seconds, those of them in its clips, and the clips' seconds."""
     truth = pd.read_csv(DATA / "labels" / f"{video.entry.name}.csv")
     for phase in phases:
         true = truth[truth["phase"] == phase][["start", "end"]].to_numpy()
-        clips = [each for case in video.cases for each in stretches(video, case, phase)]
+        clips = [each for case in video.cases for each in stretches(video, case, phase, wide)]
         shared = sum(max(0, min(b, d) - max(a, c)) for a, b in true for c, d in clips)
         yield phase, np.diff(true).sum(), shared, sum(end - start for start, end in clips)
 
@@ -56,7 +56,7 @@ def marked_outside(name):
 
 def on_frozen_features():
     params, rows, shown, marked, blurred = protocol.CHOLEC, [], 0, 0, []
-    fps, features = params.video.fps, protocol.features("cholec6")
+    fps, features, wide = params.video.fps, protocol.features("cholec6"), []
     for annotated, scored in protocol.splits("official", 3):
         labels = {name: protocol.truth("official")[name] for name in annotated}
         model = protocol.trained("official", labels, scored)
@@ -70,16 +70,21 @@ def on_frozen_features():
             likely = likely_stretches(found.marginals, guessed, params.phases, fps, len(cases))
             video = Labelled(Entry(name, (), operation), timeline, [], "", cases, likely=likely)
             rows += held(video, params.phases)
+            wide += held(video, params.phases, wide=True)
 
-            # Here every frame is a sample. One is hidden if it is for all its time on screen.
-            hits = np.flatnonzero(found.outside | (model.teacher.outside(x) > 0).numpy(force=True))
-            hidden = with_margin((Stretch(k / fps, (k + 1) / fps) for k in hits), fps)
+            # Here every frame is a sample. One is hidden for all its time on screen.
+            known, lone = np.flatnonzero(found.outside), (model.teacher.outside(x) > 0).nonzero()
+            hidden = with_margin((Stretch(k / fps, (k + 1) / fps) for k in known), fps)
+            hidden += with_margin((Stretch(k / fps, k / fps + 1) for (k,) in lone.tolist()), 1)
+            hidden = merged(Stretch(a * fps // 1 / fps, -(-b * fps // 1) / fps) for a, b in hidden)
             for start, end in marked_outside(name)[["start", "end"]].to_numpy():
                 for time in np.arange(start, end, 1 / fps):
                     marked += 1
                     shown += not any(a <= time < b for a, b in hidden)
             blurred.append(np.diff(hidden).sum() / operation.duration)
     show(rows)
+    print("With --wide")
+    show(wide)
     print(f"{shown} of {marked} outside frames are sharp; {np.mean(blurred):.1%} is blurred")
 
 
@@ -89,7 +94,7 @@ def sharp_outside_frames(clip):
     found, sharp = set(), set()
     with av.open(clip.path) as container:
         for frame in container.decode(video=0):
-            time = clip.case.start + frame.time
+            time = clip.excerpt.times[0] + frame.time
             if ((marked["start"] <= time) & (time < marked["end"])).any():
                 found.add(time // 4)
                 grey = frame.to_ndarray(format="gray").astype(int)
@@ -109,10 +114,10 @@ def through_the_pipeline(root, annotated):
         params = read_params()
         videos = [each for each in LABELLED.read() if each.entry.name not in annotated]
         show([row for each in videos for row in held(each, params.phases)])
-        for clip in cut(params, [each.entry.name for each in videos], Path("clips")):
+        for clip in cut(params, [each.entry.name for each in videos], Path("clips"), Choices()):
             assert isinstance(clip, Clip), clip
             found, sharp = sharp_outside_frames(clip)
-            share = clip.blurred / clip.seconds
+            share = clip.excerpt.blurred / clip.excerpt.seconds
             print(f"{clip.video}: {sharp} of {found} outside frames are sharp; {share:.1%} blurred")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from surgphase.admin.purge import purge
@@ -16,12 +17,14 @@ from surgphase.config.params import read_params
 from surgphase.core.tables import read_rows
 from surgphase.core.timeline import Segment, Stretch
 from surgphase.errors import UserError
+from surgphase.models.outside import OutsideDetector
 from surgphase.pipeline.manifests import LABELLED, Case
 
 
 @pytest.fixture(autouse=True)
 def inside(workspace_copy, monkeypatch):
     monkeypatch.chdir(workspace_copy)
+    monkeypatch.setattr(OutsideDetector, "forward", lambda _, rows: -torch.ones(len(rows)))
 
 
 def cut(*arguments, out="clips"):
@@ -48,11 +51,11 @@ def pretend(name, **changes):
 def test_an_operation_and_a_phase_under_a_pseudonym_that_purge_forgets():
     (labels,) = (v.timeline.segments for v in LABELLED.read() if v.entry.name == "synthetic03")
     status, said = cut("synthetic03.mp4")
-    assert status == 0 and "burnt into the picture" in said
+    assert status == 0 and "contact sheet" in said
     assert cut("synthetic03", "--phase", "clipping cutting")[0] == 0
     ((video, name),) = key().items()
     assert video == "synthetic03" and re.fullmatch(r"case-[0-9a-f]{10}", name)
-    phase, whole = sorted(Path("clips").iterdir())
+    phase, whole = sorted(Path("clips").glob("*.mp4"))
     assert (whole.name, phase.name) == (f"{name}.mp4", f"{name}-ClippingCutting.mp4")
     assert b"synthetic" not in whole.read_bytes()
     assert chapters(whole) == [(each.phase, each.end - each.start) for each in labels]
@@ -70,16 +73,16 @@ def test_each_operation_has_a_clip_with_the_margins_of_its_labels():
     (video,) = (each for each in LABELLED.read() if each.entry.name == "synthetic04")
     assert {each.phase for each in video.likely} >= {each.phase for each in video.timeline.segments}
     likely = (Segment(a, b, "Preparation") for a, b in [(0, 25), (31, 35), (60, 200)])
-    cases = Case(0, 40, None, ()), Case(50, 70, None, ("doubtful",))
-    timeline = replace(video.timeline, segments=(Segment(0, 5, "Preparation"),))
-    outside = (Stretch(10, 12),)
+    cases = Case(0, 40, ()), Case(50, 70, ("ends_early",))
+    timeline = replace(video.timeline, segments=(Segment(0, 8, "Preparation"),))
+    outside = (Stretch(18, 20),)
     pretend("synthetic04", timeline=timeline, likely=tuple(likely), cases=cases, outside=outside)
+    report = r"-(\d)-Preparation.\w+ \(0:(\d+), 0:(\d+) of it blurred(.*?)\)"
+    said = cut("synthetic04", "--phase", "Preparation", "--wide", "--preview")[1]
+    assert re.findall(report, said) == [("1", "32", "07", ""), ("2", "11", "00", ", ends_early")]
+    assert [each.suffix for each in Path("clips").iterdir()] == [".jpg"] * 2
     said = cut("synthetic04", "--phase", "Preparation")[1]
-    first, second = re.findall(
-        r"-(\d)-Preparation.mp4 \(0:(\d+), 0:(\d+) of it blurred(.*?)\)", said
-    )
-    assert first[:2] == ("1", "32") and int(first[2]) >= 7
-    assert (second[:2], second[3]) == (("2", "11"), ", doubtful")
+    assert re.findall(report, said) == [("1", "12", "00", "")]
 
 
 def test_no_two_phases_share_a_file():

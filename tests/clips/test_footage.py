@@ -5,37 +5,36 @@ import shutil
 import subprocess
 from fractions import Fraction
 
-import av
 import numpy as np
 import pytest
-from timed_videos import BITS, picture, recording, settings, write_video
+from redacting import frames, number
+from timed_videos import recording, settings, write_video
 
 from surgphase.archive.operations import Video
-from surgphase.clips.footage import Footage
+from surgphase.clips.footage import Excerpt, clip_rate, write_clip
 from surgphase.core.timeline import Segment, Stretch, Timeline
+from surgphase.redaction import Detector, Redaction
 from surgphase.video.decode.reader import probe
-from surgphase.video.preprocessing import pixels
 
+SDR = "setparams=colorspace=smpte170m:color_primaries=bt709:color_trc=bt709:range=tv"
 LABELS = Timeline((Segment(0, 2, "Open"), Segment(2, 5, "胆嚢 =Cut"), Segment(5.4, 99, "Close")))
 
 
-def footage(*parts):
-    parts, video = recording(*parts), settings(crop_border=False)
-    return Footage(Video(parts, probe(parts, video), "train", None, ""), video)
+def cut(path, parts, stretches):
+    parts, video = recording(*parts), settings()
+    source, blind = (
+        Video(parts, probe(parts, video), "train", None, ""),
+        Detector(none, none, video, ""),
+    )
+    excerpt = Excerpt(
+        source, video, Redaction(source, None, 1), blind, stretches, clip_rate(source)
+    )
+    write_clip(path, [excerpt], excerpt.titles(LABELS))
+    return excerpt.seconds
 
 
-def frames(path):
-    with av.open(path) as container:
-        return [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
-
-
-def number(rgb):
-    stripes = rgb[8, ((np.arange(BITS) + 0.5) * rgb.shape[1] / BITS).astype(int), 1]
-    return int((stripes > 135) @ (1 << np.arange(BITS)))
-
-
-def is_sharp(rgb):
-    return np.abs(np.diff(rgb[-8:, :, 1].astype(int))).mean() > 8
+def none(jpegs):
+    return [False for _ in jpegs]
 
 
 def tool(name, *arguments):
@@ -52,7 +51,7 @@ def test_a_clip_holds_its_frames_and_chapters_and_nothing_else(tmp_path):
     second = write_video(tmp_path / "b.mkv", 100, first=100)
     assert b"Jane Doe" in first.read_bytes()
     clip, wanted = tmp_path / "clip.mp4", [Stretch(1, 2.4), Stretch(3.8, 6)]
-    assert footage(first, second).write(clip, wanted, [], LABELS) == (3.6, 0)
+    assert cut(clip, [first, second], wanted) == 3.6
     assert list(map(number, frames(clip))) == [*range(25, 60), *range(95, 150)]
     assert b"Jane" not in clip.read_bytes()
 
@@ -72,8 +71,8 @@ def test_a_clip_holds_its_frames_and_chapters_and_nothing_else(tmp_path):
 
 @pytest.mark.parametrize(("rate", "expected"), [(50, [0, 2, 4, 6]), ("1/2", [0, 0, 1, 1])])
 def test_odd_rates_become_ones_that_players_take(tmp_path, rate, expected):
-    source = footage(write_video(tmp_path / "a.mp4", 8, rate=Fraction(rate)))
-    source.write(tmp_path / "clip.mp4", [Stretch(0, 4)], [], LABELS)
+    source = write_video(tmp_path / "a.mp4", 8, rate=Fraction(rate))
+    cut(tmp_path / "clip.mp4", [source], [Stretch(0, 4)])
     assert list(map(number, frames(tmp_path / "clip.mp4")))[:4] == expected
 
 
@@ -88,32 +87,26 @@ def test_it_looks_as_ffmpeg_shows_the_source(tmp_path, turn, pix_fmt):
         pix_fmt=pix_fmt,
         prepare=lambda stream: stream.set_display_rotation(turn),
     )
-    footage(source).write(clip := tmp_path / "clip.mp4", [Stretch(0, 0.1)], [], LABELS)
+    cut(clip := tmp_path / "clip.mp4", [source], [Stretch(0, 0.1)])
     raw = ["-frames:v", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
     ours, theirs = (np.frombuffer(tool("ffmpeg", "-i", p, *raw), np.uint8) for p in (clip, source))
     assert np.abs(ours.astype(int) - theirs).mean() < 4
 
 
-def test_every_frame_near_an_outside_view_is_judged_and_blurred(tmp_path):
-    """The pipeline knows of one view. Single frames trail it, and another falls between samples."""
-    outside = {*range(50, 60), 93, 127, *range(303, 314)}
-
-    def draw(index):
-        rgb = picture(index)
-        rgb[..., 2] = 255 * (index in outside)
-        return rgb
-
-    judged = []
-
-    def detector(jpegs):
-        judged.extend(verdicts := [pixels(each)[..., 2].mean() > 128 for each in jpegs])
-        return np.array(verdicts, bool)
-
-    source, whole = footage(write_video(tmp_path / "a.mp4", 500, rate=10, draw=draw)), [(0, 50)]
-    hidden = source.outside_views(whole, [Stretch(5, 6)], detector)
-    _, blurred = source.write(tmp_path / "clip.mp4", whole, hidden, LABELS)
-    sharp = {index for index, rgb in enumerate(frames(tmp_path / "clip.mp4")) if is_sharp(rgb)}
-    assert not {each + step for each in outside for step in range(-19, 20)} & sharp
-    assert sharp >= {*range(15), *range(155, 275), *range(345, 500)}
-    assert len(sharp) == 500 - round(10 * blurred)
-    assert len(judged) < 200
+@pytest.mark.parametrize(
+    ("size", "filters"),
+    [
+        ("1280x720", "scale=out_color_matrix=bt709,format=yuv420p,setparams=colorspace=unknown"),
+        ("192x144", f"{SDR},zscale=p=2020:t=arib-std-b67:m=2020_ncl:npl=203,format=yuv420p10le"),
+        ("192x144", f"{SDR},zscale=p=2020:t=smpte2084:m=2020_ncl:npl=203,format=yuv420p10le"),
+    ],
+    ids=["untagged HD", "HLG", "PQ"],
+)
+def test_a_red_patch_keeps_its_colour(tmp_path, size, filters):
+    source, clip = tmp_path / "a.mov", tmp_path / "clip.mp4"
+    tool("ffmpeg", "-f", "lavfi", "-i", f"color=0xC03040:{size}:d=0.2", "-vf", filters, source)
+    cut(clip, [source], [Stretch(0, 0.1)])
+    patch = tool("ffmpeg", "-i", clip, "-vf", "format=rgb24,crop=1:1", "-f", "rawvideo", "-")
+    assert list(patch[:3]) == pytest.approx([192, 48, 64], abs=4)
+    tags = ["-show_entries", "stream=color_space,color_transfer,color_primaries", "-of", "csv=p=0"]
+    assert tool("ffprobe", *tags, "-select_streams", "v", clip).split() == [b"bt709,bt709,bt709"]

@@ -24,12 +24,9 @@ from surgphase.cache import pictures
 from surgphase.cache.features import features_in, read_features
 from surgphase.config.params import read_params
 from surgphase.core import workspace
-from surgphase.errors import UserError
-from surgphase.models.outside import OutsideDetector
 from surgphase.models.teacher import Teacher
 from surgphase.pipeline.datasets import student_examples, teacher_datasets
-from surgphase.pipeline.manifests import EVALUATED, LABELLED, MINISET
-from surgphase.review.exporting import outside_views
+from surgphase.pipeline.manifests import EVALUATED, MINISET
 
 TO_LABELS = ["scan", "sample", "frames", "embed", "teacher", "self_train", "pseudo_label"]
 REVIEW = "start,end,phase,source,overrules\n100,130,ClippingCutting,reviewed,no\n"
@@ -146,15 +143,6 @@ def test_check_says_what_the_next_run_will_embed(here):
     tunes, embeds = next_run()
     assert "Fine-tunes the CNN, since the annotated videos have grown" in tunes
     assert embeds.startswith("Embeds 6 videos")
-
-
-def test_a_copy_for_review_is_blurred_by_every_second(here, monkeypatch):
-    monkeypatch.setattr(OutsideDetector, "views", lambda _, rows: torch.arange(len(rows)) == 101)
-    [video] = (each for each in LABELLED.read() if each.entry.name == "synthetic05")
-    assert outside_views(video, read_params()) == [(101, 102)]
-    change_settings(Path(), video={"size": 96})
-    with pytest.raises(UserError, match="dvc repro"):
-        outside_views(video, read_params())
 
 
 def test_without_fine_tuning_a_new_annotation_embeds_nothing(here):

@@ -1,15 +1,19 @@
 import io
+from contextlib import chdir
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 from PIL import Image
+from redacting import frames, sharp_numbers
 from timed_videos import number_in, on_screen, picture, recording, settings, steady, write_video
 
 from surgphase.archive.operations import Video
 from surgphase.core.timeline import Stretch
-from surgphase.review.copies import with_margin, write_copy
+from surgphase.redaction import Redaction
+from surgphase.review.copies import write_copy
 from surgphase.video.decode.reader import probe
 
 UNEVEN = [0, 0.03, 0.5, 0.55, 0.61, 1.7, 1.74, 2.0, 2.39, 2.41, 2.45]
@@ -18,7 +22,11 @@ UNEVEN = [0, 0.03, 0.5, 0.55, 0.61, 1.7, 1.74, 2.0, 2.39, 2.41, 2.45]
 def copy(folder, *parts, outside=(), **video):
     source, given = recording(*parts), settings(**video)
     facts = probe(source, given)
-    write_copy(Video(source, facts, "train", None, ""), given, folder / "copy.mp4", outside)
+    made = Video(source, facts, "train", None, "")
+    with chdir(folder):
+        write_copy(
+            made, given, folder / "copy.mp4", Redaction(made, SimpleNamespace(outside=outside), 1)
+        )
     return folder / "copy.mp4", facts.duration
 
 
@@ -80,7 +88,7 @@ def test_a_copy_is_small_plain_h264_with_true_colours_and_no_sound_or_metadata(t
         stream.container.metadata["title"] = stream.metadata["title"] = "Jane Doe"
 
     def draw(_):
-        return np.full((720, 1280, 3), (200, 60, 40), np.uint8)
+        return np.full((576, 1024, 3), (200, 60, 40), np.uint8)
 
     source = write_video(tmp_path / "a.mp4", 2, draw=draw, prepare=tag, sound=1)
     path, _ = copy(tmp_path, source)
@@ -95,27 +103,9 @@ def test_a_copy_is_small_plain_h264_with_true_colours_and_no_sound_or_metadata(t
     assert rgb.mean(axis=(0, 1)) == pytest.approx((200, 60, 40), abs=6)
 
 
-def test_outside_views_are_blurred_with_a_margin_and_again_when_they_change(tmp_path):
-    board = (np.indices((48, 80)) // 4).sum(axis=0) % 2 * 255
-
-    def blurred_frames(*outside):
-        with av.open(copy(tmp_path, source, outside=outside, fps=1)[0]) as container:
-            contrast = [f.to_ndarray(format="gray").std() for f in container.decode(video=0)]
-        assert all(each < 10 or each > 90 for each in contrast)
-        return [number for number, each in enumerate(contrast) if each < 10]
-
-    source = write_video(
-        tmp_path / "a.mp4", 12, rate=1, draw=lambda _: np.dstack([board] * 3).astype(np.uint8)
-    )
-    assert blurred_frames() == []
-    assert blurred_frames(Stretch(5, 6)) == list(range(2 * 5, 8 * 5))
-    written = (tmp_path / "copy.mp4").stat().st_ino
-    blurred_frames(Stretch(5.0, 6.0))
-    assert (tmp_path / "copy.mp4").stat().st_ino == written
-    assert blurred_frames(Stretch(10, 12)) == list(range(7 * 5, 12 * 5))
-    assert blurred_frames() == []
-
-
-def test_margins_that_meet_are_joined():
-    outside = [Stretch(40, 44), Stretch(0, 4), Stretch(12, 16)]
-    assert with_margin(outside, 0.25) == [(0, 18), (34, 46)]
+def test_a_copy_is_made_again_only_when_what_it_hides_has_changed(tmp_path):
+    source = write_video(tmp_path / "a.mp4", 12, rate=1)
+    written = copy(tmp_path, source, outside=[Stretch(5, 6)])[0].stat().st_ino
+    assert copy(tmp_path, source, outside=[Stretch(5, 6)])[0].stat().st_ino == written
+    assert sharp_numbers(frames(tmp_path / "copy.mp4")) == {0, 1, 8, 9, 10, 11}
+    assert len(sharp_numbers(frames(copy(tmp_path, source)[0]))) == 12

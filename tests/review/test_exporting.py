@@ -205,15 +205,15 @@ def test_outside_views_are_blurred_unless_that_is_not_wanted(archive):
     assert (sharpness(copy) == clear).all()
 
 
-def test_the_teacher_looks_at_every_sample_even_of_a_new_video(workspace_copy, monkeypatch):
+def test_the_teacher_looks_even_at_a_new_video(workspace_copy, monkeypatch):
     monkeypatch.chdir(workspace_copy)
     add_video(workspace_copy, "new", 1, seconds=30)
-    monkeypatch.setattr(OutsideDetector, "views", lambda _, x: torch.arange(len(x)) == 17)
+    monkeypatch.setattr(OutsideDetector, "forward", lambda _, x: torch.arange(len(x)) == 0)
     (video,) = exported("new")
     blurred = sharpness(video.copy)
     export(read_params(), ["new"], 1, blur=False)
-    assert video.blurred == 6
-    assert np.flatnonzero(blurred < sharpness(video.copy) / 2).tolist() == list(range(70, 100))
+    assert video.blurred == 3
+    assert np.flatnonzero(blurred < sharpness(video.copy) / 2).tolist() == list(range(15))
 
 
 def test_a_second_export_keeps_an_edited_elan_file_and_the_copy(archive):

@@ -14,10 +14,11 @@ from timed_videos import recording, settings, write_dicom, write_video
 from surgphase.video import faults, stream
 from surgphase.video.decode import child, file, seeking
 from surgphase.video.decode.reader import probe, sample
-from surgphase.video.decode.seeking import Seeker, SeekerProcess
+from surgphase.video.decode.seeking import Seeker
 from surgphase.video.faults import DecoderFault
 from surgphase.video.preprocessing import Framer
 from surgphase.video.recording import VideoError
+from surgphase.video.stills import StillsProcess
 
 LOADING = r"decode/(__pycache__/)?skipping\."  # A module that each decoder opens as it starts
 FAULTS = [
@@ -37,7 +38,7 @@ def video(tmp_path):
 @pytest.fixture(params=["probing", "sampling", "seeking"])
 def read_in_child(request, video, monkeypatch):
     """Reads the video in a new process, which fails by the given plan."""
-    seeker = SeekerProcess()
+    seeker = StillsProcess()
     monkeypatch.setattr(child, "_idle", [])
 
     def read(stall_seconds=60, **plan):
@@ -48,10 +49,10 @@ def read_in_child(request, video, monkeypatch):
             return child.probe_in_child(video, how, 0)
         if request.param == "sampling":
             return list(child.sample_in_child(video, how))
-        return seeker.picture(video, "", how, 1, 0)
+        return seeker.still(video, "", how, (40, 40), 1, 0)
 
     yield read
-    seeker.stop()
+    seeker.close()
     child._stop_idle()
 
 

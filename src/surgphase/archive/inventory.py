@@ -12,8 +12,10 @@ from pathlib import Path
 import av
 from pydantic import TypeAdapter
 
+from surgphase.archive.audit import Audit, read_audit
 from surgphase.archive.availability import check_mounts, note_mounts, only_settled
 from surgphase.archive.copies import drop_copies
+from surgphase.archive.hidden import Hidden, read_hidden, towers
 from surgphase.archive.identity import READERS, Memo, check_unchanged, joined_id, part_ids, size_of
 from surgphase.archive.listing import Split, read_listing
 from surgphase.archive.operations import Video, assemble
@@ -23,7 +25,7 @@ from surgphase.config.sections import VideoSettings
 from surgphase.core import workspace
 from surgphase.core.files import write_text
 from surgphase.core.hashing import code_hash, digest
-from surgphase.core.tables import garbled
+from surgphase.core.tables import FileError, garbled
 from surgphase.errors import Problem, UserError
 from surgphase.labels.collect import Annotations, collect_annotations
 from surgphase.labels.draft import AnnotationError
@@ -31,7 +33,7 @@ from surgphase.labels.formats.registry import annotation_files
 from surgphase.video.decode.child import probe_in_child
 from surgphase.video.decode.reader import numbering
 from surgphase.video.discovery import find_recordings
-from surgphase.video.recording import Numbering, Recording, VideoError, VideoFacts
+from surgphase.video.recording import Mask, Numbering, Recording, VideoError, VideoFacts
 
 _REGISTER = workspace.LEDGERS / "register.json"
 _HEAD_BYTES = 2**16
@@ -45,6 +47,7 @@ class Inventory:
     columns: dict[str, dict[str, str]]  # The user's own in `data/videos.csv`, by name
     remarks: list[Problem]  # What the reading of files had to assume.
     splits: dict[str, Split]  # Those that it states, also of videos that were set aside
+    audit: Audit = field(default_factory=Audit)
 
 
 def inspect_data(params: Params) -> Inventory:
@@ -91,7 +94,19 @@ def inspect_data(params: Params) -> Inventory:
         if (name := each.name) in usable
     ]
     blocking += replaced(videos)
-    videos, conflicts, copies = drop_copies(videos, stated=splits)
+    known = {part for record in read_register().values() for part in record.parts}
+    videos, conflicts, copies = drop_copies(videos, splits, known)
+    try:
+        audit, faults = read_audit({each.name: each.facts.duration for each in videos}, params)
+    except FileError as error:  # It may hold operations whose labels no model is to learn from.
+        audit, faults = Audit(), []
+        blocking.append(Problem(workspace.AUDIT.as_posix(), error.reason))
+    videos = [replace(each, drawn=each.name in audit.operations) for each in videos]
+    hidden, unfitting = read_hidden(
+        {each.recording: towers(operations.columns[each.name], each.facts) for each in videos}
+    )
+    videos = [_hiding(each, hidden[each.name]) for each in videos]
+    problems += unfitting
     if not videos:
         text = "it holds no usable video. Put recordings there or, if it is a share, mount it."
         blocking.append(Problem(workspace.VIDEOS.as_posix(), text))
@@ -106,11 +121,26 @@ def inspect_data(params: Params) -> Inventory:
     return Inventory(
         videos,
         sorted({*blocking, *operations.blocking, *annotations.blocking, *conflicts}),
-        sorted({*problems, *operations.problems, *annotations.problems, *broken, *copies}),
+        sorted({*problems, *operations.problems, *annotations.problems, *broken, *copies, *faults}),
         operations.columns,
         [*remarks, *annotations.remarks],
         splits,
+        audit,
     )
+
+
+def _hiding(video: Video, hidden: tuple[Hidden, ...]) -> Video:
+    masks = tuple(sorted({each.mask for each in hidden if each.mask}))
+    return replace(video, recording=replace(video.recording, masks=masks), hidden=hidden)
+
+
+def masks_of(file: Path, track: int | None, settings: VideoSettings) -> tuple[Mask, ...]:
+    """The workspace's for one file, which need not lie in the archive. Raises UserError."""
+    alone = Recording(file.with_suffix("").as_posix(), (file,), track)
+    operations = assemble([alone], read_listing()[0])
+    ((recording,), facts) = operations.recordings, probe_in_child(alone, settings, size_of(file))
+    hidden, _ = read_hidden({recording: towers(operations.columns[recording.name], facts)})
+    return tuple(each.mask for each in hidden[recording.name] if each.mask)
 
 
 def _annotation_files() -> list[Path]:

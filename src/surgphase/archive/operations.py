@@ -3,16 +3,17 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from surgphase.archive.hidden import Hidden
 from surgphase.archive.listing import ListingRow, Split
 from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Timeline
 from surgphase.core.workspace import WORK
 from surgphase.errors import Problem
 from surgphase.labels.matching import Videos, fold_name, is_safe_path
-from surgphase.video.recording import Recording, VideoFacts
+from surgphase.video.recording import Mask, Recording, VideoFacts
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,32 @@ class Video:
     stamp: str  # Of its files, when `facts` were taken
     beneath: Timeline | None = None  # The timeline without the video's review file
     review: Path | None = None  # That file, if it has one. It stays where it is if the video moves.
+    hidden: tuple[Hidden, ...] = ()  # Its masks are also in `recording`.
+    drawn: bool = False  # For the audit, as a whole operation
 
     @property
     def name(self) -> str:
         return self.recording.name
 
+    @property
+    def blind(self) -> bool:
+        """Whether it is annotated without guesses, and no model learns from that."""
+        return self.drawn or self.split == "test"
+
     def entry(self, content_id: str) -> Entry:
         facts, recording = self.facts, self.recording
         operation = Operation(
-            content_id, facts.duration, self.split, self.timeline, reading=facts.reading
+            content_id,
+            facts.duration,
+            self.split,
+            self.timeline,
+            "",
+            facts.reading,
+            recording.masks,
         )
-        return Entry(self.name, recording.parts, operation, recording.track)
+        return Entry(
+            self.name, recording.parts, replace(operation, drawn=self.drawn), recording.track
+        )
 
 
 @dataclass(frozen=True)
@@ -45,6 +61,12 @@ class Operation:
     timeline: Timeline | None
     pictures: str = ""  # Once it is decoded, a hash of how: that carries a change downstream.
     reading: str = ""  # As in VideoFacts
+    masks: tuple[Mask, ...] = ()
+    drawn: bool = False  # As in Video
+
+    @property
+    def blind(self) -> bool:
+        return self.drawn or self.split == "test"
 
 
 @dataclass(frozen=True)
@@ -56,7 +78,7 @@ class Entry:
 
     @property
     def recording(self) -> Recording:
-        return Recording(self.name, self.parts, self.track)
+        return Recording(self.name, self.parts, self.track, self.operation.masks)
 
 
 FOUND = Manifest(WORK / "scan" / "videos.json", list[Entry])

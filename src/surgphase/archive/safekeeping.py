@@ -28,6 +28,7 @@ from surgphase.video.recording import VideoError
 
 TIES = workspace.LEDGERS / "ties"
 SNAPSHOT = workspace.WORK / "snapshot"
+_TABLES = workspace.LISTING, workspace.HIDDEN, workspace.AUDIT, workspace.AUDIT_FRAMES
 
 
 class _Tie(NamedTuple):
@@ -136,7 +137,7 @@ def tie(video: Video, *, confirmed: bool = False) -> None:
 
 def take_snapshot() -> None:
     """Each file under its own path. Media and documents among the annotations stay out."""
-    files = [*annotation_files(workspace.ANNOTATIONS), workspace.LISTING, *TIES.glob("[!.]*")]
+    files = [*annotation_files(workspace.ANNOTATIONS), *_TABLES, *TIES.glob("[!.]*")]
     copies = {SNAPSHOT / file: file for file in files if file.is_file()}
     SNAPSHOT.mkdir(parents=True, exist_ok=True)
     remove_all_but(SNAPSHOT, copies)
@@ -151,5 +152,5 @@ def take_snapshot() -> None:
 
 def is_snapshot(files: Iterable[str]) -> bool:
     """Whether these are the files of one, since DVC's listing of a folder does not name it."""
-    kept = (workspace.ANNOTATIONS, workspace.LISTING, TIES)
+    kept = (workspace.ANNOTATIONS, *_TABLES, TIES)
     return all(any(map(Path(file).is_relative_to, kept)) for file in files)

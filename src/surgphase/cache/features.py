@@ -73,15 +73,17 @@ def embed(
 
 def feature_path(cnn: CNN, operation: Operation) -> Path:
     """Where the features belong, if they are computed in this machine's precision."""
-    name = f"{digest([cnn.architecture.arithmetic])[:8]}-{_NAME}"
-    return store.entry(operation.id, name, [operation.pictures, cnn.key, str(VERSION)])
+    shared, *own = operation.pictures.split("-")
+    name = "-".join([digest([cnn.architecture.arithmetic])[:8], *own, _NAME])
+    return store.entry(operation.id, name, [shared, cnn.key, str(VERSION)])
 
 
 def _in_any_precision(cnn: CNN, operation: Operation) -> Path:
     """On a cluster any worker may take the job, so what any machine has made will do."""
     if (path := feature_path(cnn, operation)).exists():
         return path
-    return min((each for each in store.alike(path) if each.name.endswith(_NAME)), default=path)
+    ending = path.name.split("-")[2:]
+    return min((p for p in store.alike(path) if p.name.split("-")[2:] == ending), default=path)
 
 
 def _embed(

@@ -68,7 +68,7 @@ def frames_path(video: str, settings: VideoSettings, own: str = "") -> Path:
 
 def variant(operation: Operation) -> str:
     """What shapes this video's pictures beside its content and the settings. Mostly nothing."""
-    return operation.reading
+    return operation.reading + "".join(map(repr, operation.masks))
 
 
 def possible_paths(video: str, settings: VideoSettings, own: str = "") -> tuple[Path, Path]:

@@ -11,7 +11,9 @@ from typing import Annotated, Literal
 
 import typer
 
+from surgphase.core.workspace import HIDDEN
 from surgphase.errors import UserError
+lazy from surgphase.archive.inventory import masks_of
 lazy from surgphase.inference.bundle import Bundle, Using
 lazy from surgphase.inference.destinations import check_destination, destinations, write_prediction
 lazy from surgphase.inference.predictor import Predictor
@@ -91,8 +93,10 @@ def predict(
 
     predictor = cache(lambda: start_predictor(bundle, using))  # While the first video decodes
     for video, path in paths.items():
-        with going_on(video), closing(Playback(video, settings, True, track)) as playback:
-            timeline = predictor().label(playback, using, note)
+        with going_on(video):
+            masks = masks_of(video, track, settings) if HIDDEN.exists() else ()
+            with closing(Playback(video, settings, True, track, masks)) as playback:
+                timeline = predictor().label(playback, using, note)
             if kept := write_prediction(path, timeline):
                 note(f"the earlier, different {path} is now {kept.name}.")
             typer.echo(typer.format_filename(path))

@@ -68,7 +68,7 @@ def export_videos(
     ] = None,
     count: Count = 5,
     blur: Annotated[
-        bool, typer.Option(help="Blur views from outside the body, which can show faces.")
+        bool, typer.Option(help="Hide outside views and burnt-in text. Marks always apply.")
     ] = True,
     as_json: Json = False,
 ) -> None:
@@ -83,7 +83,7 @@ def export_videos(
             kept = ", beside an ELAN file that was edited" * (each.elan.stem != each.copy.stem)
             say(f"{each.name}: {task}{kept}", f"{INDENT}{each.elan}")
             if each.blurred:
-                say(f"{INDENT}{clock(round(each.blurred))} is blurred. --no-blur shows it all.")
+                say(f"{INDENT}{clock(round(each.blurred))} is blurred. --no-blur shows more.")
             elif blur and each.blurred is None:
                 say(f"{INDENT}Nothing is blurred: finding outside views takes a trained teacher.")
         say(

@@ -1,43 +1,53 @@
 """Which clips to cut, from the labels of the last run."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from fractions import Fraction
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
 from pydantic import ValidationError
-lazy import torch
 
 from surgphase.archive.inventory import take_inventory
 from surgphase.archive.operations import Video
-from surgphase.clips.footage import Detector, Footage
+from surgphase.clips.footage import Excerpt, clip_rate, write_clip
 from surgphase.clips.pseudonyms import PSEUDONYMS, pseudonyms
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned
 from surgphase.core.tables import fold
-from surgphase.core.timeline import Stretch, merged
+from surgphase.core.timeline import Segment, Stretch, listed, merged
 from surgphase.errors import UserError
 from surgphase.pipeline.manifests import LABELLED, Case, Labelled
+from surgphase.redaction import Detector, Redaction, read_detector
 from surgphase.review.candidates import named
 from surgphase.video.recording import VideoError
-lazy from surgphase.models.backbone.cnn import CNN, Embedder
-lazy from surgphase.pipeline.last_teacher import read_teacher
+from surgphase.video.stills import open_stills
 
 CONTEXT = 1  # Seconds around a phase. Even a person's boundary is not right to the frame.
+LONGEST = 1.5  # A phase's clip, in lengths of the phase as it is labelled
 RERUN = "Run `dvc repro cases` first."
 
 
 @dataclass(frozen=True)
+class Choices:
+    phase: str | None = None
+    wide: bool = False  # All that may belong to the phase
+    reel: bool = False
+    preview: bool = False  # The contact sheets alone
+    keep_text: bool = False
+
+
+@dataclass(frozen=True)
 class Clip:
+    """Or a chapter of the reel."""
+
     video: str
     case: Case
     path: Path
-    seconds: float
-    blurred: float  # Seconds
+    sheet: Path
+    excerpt: Excerpt
 
 
 @dataclass(frozen=True)
@@ -48,20 +58,21 @@ class Skipped:
 
 
 def cut(
-    params: Params, written: Sequence[str], out: Path, phase: str | None = None
+    params: Params, written: Sequence[str], out: Path, choices: Choices
 ) -> Iterator[Clip | Skipped]:
     """A clip for each operation in the videos that are named, or else in all."""
-    phase = None if phase is None else _phase(phase, params.phases)
+    phase = None if choices.phase is None else _phase(choices.phase, params.phases)
+    if phase is None and (choices.reel or choices.wide):
+        raise UserError("--reel and --wide are about one phase. Name it with --phase.")
     _check_destination(out)
     try:
         last = {each.entry.operation.id: each for each in LABELLED.read()}
     except FileNotFoundError, ValidationError:
         last = {}
-    if not (last and workspace.TEACHER.exists()):  # Version 0.1's labels come without one.
-        raise UserError(f"there are no labels to cut by. {RERUN}")
+    if not (last and (detector := read_detector(params.video))):
+        raise UserError(f"there are no labels and no teacher to cut by. {RERUN}")
     found, ids = take_inventory(params)
-    videos = {video.name: video for video in found.videos}
-    detector = cache(lambda: read_detector(params))
+    videos, chosen = {video.name: video for video in found.videos}, []
 
     for name in named(written, found.videos) or videos:
         labelled = last.get(ids[name])
@@ -70,57 +81,97 @@ def cut(
         elif labelled.unfamiliar:
             reason = "it is unlike the annotated videos, so its outside views cannot be told."
             yield Skipped(name, f"{reason} Annotate it if it shows this procedure.", bool(written))
-        elif not any(stretches(labelled, case, phase) for case in labelled.cases):
+        elif not any(stretches(labelled, case, phase, choices.wide) for case in labelled.cases):
             yield Skipped(name, f"no {phase or 'operation'} was found in it.")
         else:
-            try:
-                yield from _clips(videos[name], labelled, phase, out, params, detector())
-            except VideoError as error:
-                yield Skipped(name, str(error), True)
+            chosen.append((videos[name], labelled))
+
+    rate = max((clip_rate(video) for video, _ in chosen), default=None) if choices.reel else None
+    cutter, reel = _Cutter(params, out, phase, choices, detector, rate), []
+    for video, labelled in chosen:
+        try:
+            for clip in cutter.clips(video, labelled):
+                if choices.reel and isinstance(clip, Clip):
+                    reel.append(clip)
+                else:
+                    yield clip
+        except VideoError as error:
+            yield Skipped(video.name, str(error), True)
+    reel.sort(key=lambda clip: clip.sheet)  # The videos' own order may tell their dates.
+    if reel and not choices.preview:
+        titles = [c.sheet.stem.removeprefix("reel-") for c in reel for _ in c.excerpt.times]
+        write_clip(reel[0].path, [clip.excerpt for clip in reel], titles)
+    yield from reel
 
 
-def stretches(video: Labelled, case: Case, phase: str | None) -> list[Stretch]:
-    """The operation, or all that may hold one of its phases, in order."""
+def stretches(video: Labelled, case: Case, phase: str | None, wide: bool = False) -> list[Stretch]:
+    """The operation, or one of its phases with as much as fits of what may also belong to it."""
     if phase is None:
         return [Stretch(case.start, case.end)]
-    return merged(
-        Stretch(max(each.start - CONTEXT, case.start), min(each.end + CONTEXT, case.end))
-        for each in (*video.timeline.segments, *video.likely)
-        if each.phase == phase and each.start < case.end and case.start < each.end
-    )
+
+    def around(segments: Iterable[Segment], reach: float) -> list[Stretch]:
+        return merged(
+            Stretch(max(each.start - reach, case.start), min(each.end + reach, case.end))
+            for each in segments
+            if each.phase == phase and each.start < case.end and case.start < each.end
+        )
+
+    def grown(reach: float) -> list[Stretch]:
+        """Only as far as the phase may go on without a break."""
+        return merged(
+            Stretch(max(own.start - reach, each.start), min(own.end + reach, each.end))
+            for own in labelled
+            for each in possible
+            if each.start <= own.start < each.end
+        )
+
+    labelled = around(video.timeline.segments, 0)
+    possible = around([*video.timeline.segments, *video.likely], CONTEXT)
+    budget, reaches = LONGEST * _seconds(labelled), range(CONTEXT + 1, int(case.end))
+    fitting = bisect_right(reaches, budget, key=lambda reach: _seconds(grown(reach)))
+    return possible if wide else grown(CONTEXT + fitting)
 
 
-def read_detector(params: Params) -> Detector:
-    """The teacher's, on the features of its CNN."""
-    if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
-        raise UserError(f"there is no teacher to find the outside views. {RERUN}")
-    cnn, teacher = CNN.read(workspace.CNN), read_teacher()
-    if cnn.architecture.size != params.video.size:
-        raise UserError(f"video.size in {workspace.PARAMS} has changed. {RERUN}")
-    embedder = Embedder(cnn)
-
-    @torch.inference_mode()
-    def detect(jpegs: Iterable[bytes]) -> NDArray[np.bool_]:
-        rows = embedder(jpegs)
-        return (teacher.outside(rows) > 0).numpy(force=True) if len(rows) else np.zeros(0, bool)
-
-    return detect
+def _seconds(some: Iterable[Stretch]) -> float:
+    return sum(end - start for start, end in some)
 
 
-def _clips(
-    video: Video, labelled: Labelled, phase: str | None, out: Path, params: Params, detect: Detector
-) -> Iterator[Clip]:
-    footage, timeline = Footage(video, params.video), labelled.timeline
-    (pseudonym,) = pseudonyms({labelled.entry.operation.id: video.name}).values()
-    idle = video.timeline.idle if video.timeline else ()
-    known = [*labelled.outside, *(Stretch(each.start, each.end) for each in idle)]
-    ending = file_words(params.phases)[phase] if phase else ""
-    for number, case in enumerate(labelled.cases, 1):
-        if wanted := stretches(labelled, case, phase):
-            words = [pseudonym, str(number) if labelled.cases[1:] else "", ending]
-            path = out / f"{'-'.join(filter(None, words))}.mp4"
-            hidden = footage.outside_views(wanted, known, detect)
-            yield Clip(video.name, case, path, *footage.write(path, wanted, hidden, timeline))
+@dataclass(frozen=True)
+class _Cutter:
+    params: Params
+    out: Path
+    phase: str | None
+    choices: Choices
+    detector: Detector
+    reel_rate: Fraction | None
+
+    def clips(self, video: Video, labelled: Labelled) -> Iterator[Clip | Skipped]:
+        """Each with its sheet. It is written too, unless it is for the reel or a preview."""
+        settings, choices = self.params.video, self.choices
+        redaction = Redaction(video, labelled, settings.fps)
+        if not choices.keep_text:
+            redaction.cover = redaction.survey(open_stills(video.recording, settings))
+        (pseudonym,) = pseudonyms({labelled.entry.operation.id: video.name}).values()
+        ending = file_words(self.params.phases)[self.phase] if self.phase else ""
+        for number, case in enumerate(labelled.cases, 1):
+            if not (wanted := stretches(labelled, case, self.phase, choices.wide)):
+                continue
+            rate = self.reel_rate or clip_rate(video)
+            excerpt = Excerpt(video, settings, redaction, self.detector, wanted, rate)
+            if not excerpt.times:
+                yield Skipped(video.name, f"all of {listed(wanted)} would be blurred.")
+                continue
+            words = [
+                "reel" * choices.reel,
+                pseudonym,
+                str(number) * bool(labelled.cases[1:]),
+                ending,
+            ]
+            excerpt.write_sheet(sheet := self.out / f"{'-'.join(filter(None, words))}.jpg")
+            path = self.out / f"reel-{ending}.mp4" if choices.reel else sheet.with_suffix(".mp4")
+            if not (choices.reel or choices.preview):
+                write_clip(path, [excerpt], excerpt.titles(labelled.timeline))
+            yield Clip(video.name, case, path, sheet, excerpt)
 
 
 def file_words(phases: Sequence[str]) -> dict[str, str]:

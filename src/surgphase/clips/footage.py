@@ -1,159 +1,105 @@
-"""One recording's frames: searching them for outside views, and writing some as an MP4."""
+"""Stretches of recordings, redacted: as an MP4, and as a contact sheet."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from itertools import compress, pairwise
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
-from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 
 from surgphase.archive.operations import Video
 from surgphase.config.sections import VideoSettings
 from surgphase.core.files import atomic
 from surgphase.core.progress import progress
-from surgphase.core.timeline import NO_OPERATION, Stretch, Timeline, merged
-from surgphase.review.copies import blurred, with_margin
-from surgphase.video.decode.seeking import Seeker
-from surgphase.video.preprocessing import Framer, upright
-from surgphase.video.sampling import Shown, next_sample
+from surgphase.core.timeline import NO_OPERATION, Stretch, Timeline, clock
+from surgphase.redaction import JUDGED_SIDE, Detector, Redaction, Search
+from surgphase.video.preprocessing import Pixels, Size
+from surgphase.video.sampling import next_sample
+from surgphase.video.stills import open_stills, played
+from surgphase.video.writer import CLIP, write_video
 
-if TYPE_CHECKING:
-    from av.container.core import Chapter
-
-Detector = Callable[[Iterable[bytes]], NDArray[np.bool_]]  # Which of these JPEGs are outside views
-
-NEAR = 2  # The seconds beside what is blurred in which every frame is judged
 LONGEST_SIDE, FASTEST = 1920, 30  # What H.264's level 4 and so nearly any player allows
-_X264 = {"preset": "veryfast", "crf": "23"}
-_BT709 = 1  # H.273's number for these matrix coefficients
+SHEET_COLUMNS, SHEET_PICTURES, SHEET_SIDE = 4, 24, 640
+_CAPTION = 26  # Pixels
 
 
-class Footage:
-    """Raises VideoError."""
-
-    def __init__(self, video: Video, settings: VideoSettings) -> None:
-        self._video, self._settings = video, settings
-        self._seeker = Seeker(video.recording, settings)
-        own = Fraction(video.facts.frame_rate).limit_denominator(1001)
-        # Frames are left out or repeated evenly.
-        self._rate = own * math.ceil(1 / own) / math.ceil(own / (FASTEST + 0.5))
-
-    def outside_views(
-        self, stretches: Sequence[Stretch], known: Iterable[Stretch], detector: Detector
-    ) -> list[Stretch]:
-        """What to blur: the `known` views and any more within `stretches`, with their margins.
-
-        The pipeline may have looked only every few seconds. This looks every second, and then at
-        every frame near what is to be blurred, until it finds no more.
-        """
-        framer, judged = Framer(self._settings), set[float]()
-        hidden = with_margin(known, self._settings.fps)
-
-        def judge(due: Iterable[float], rate: float) -> list[Stretch]:
-            """A view that is found may last from the look before until the next."""
-            starts = []
-
-            def pictures() -> Iterator[bytes]:
-                for shown in map(self._seeker.frame_at, due):
-                    if shown.time not in judged:
-                        judged.add(shown.time)
-                        starts.append(shown.time)
-                        yield framer(shown.frame)
-
-            verdicts = detector(pictures())
-            found = (Stretch(start, start + 1 / rate) for start in compress(starts, verdicts))
-            return merged([*hidden, *with_margin(found, rate)])
-
-        own, runs = self._video.facts.frame_rate, [self._times(each) for each in stretches]
-        due = np.concatenate([[*run[:: math.floor(self._rate)], run[-1]] for run in runs])
-        due = due[~_within(due, hidden)]
-        hidden = judge(progress(due.tolist(), "Looking for outside views"), min(own, 1))
-        times = np.concatenate(runs)
-        while True:
-            near = [Stretch(start - NEAR, end + NEAR) for start, end in hidden]
-            due = times[_within(times, near) & ~_within(times, hidden)]
-            if not len(due):
-                return hidden
-            hidden, times = judge(due.tolist(), own), np.setdiff1d(times, due)
-
-    def write(
-        self, path: Path, stretches: Sequence[Stretch], hidden: Sequence[Stretch], labels: Timeline
-    ) -> tuple[float, float]:
-        """The stretches one after another, with a chapter for each phase in `labels`.
-
-        Returns the clip's seconds, and how many of them are blurred.
-        """
-        times = np.concatenate([self._times(each) for each in stretches])
-        options = {"movflags": "+faststart", "fflags": "+bitexact"}
-        covered = 0
-        with atomic(path) as partial, av.open(partial, "w", "mp4", options) as output:
-            output.set_chapters(self._chapters(times, labels))
-            stream = output.add_stream("libx264", self._rate, options=_X264)
-            codec = stream.codec_context
-            codec.width, codec.height, codec.pix_fmt = *self._size, "yuv420p"
-            codec.colorspace, codec.color_range = _BT709, ColorRange.MPEG
-            reformatter = VideoReformatter()
-            for number, time in enumerate(progress(times.tolist(), f"Writing {path.name}")):
-                shown = self._seeker.frame_at(time)
-                frame = self._plain(shown, reformatter)
-                if any(start <= time and shown.time < end for start, end in hidden):
-                    frame, covered = blurred(frame), covered + 1
-                frame.pts, frame.time_base = number, 1 / self._rate
-                output.mux(stream.encode(frame))
-            output.mux(stream.encode())
-        return float(len(times) / self._rate), float(covered / self._rate)
-
-    def _times(self, stretch: Stretch) -> NDArray[np.float64]:
-        """Those of the clip's frames, of which there is at least one."""
-        rate = float(self._rate)
-        first, stop = (next_sample(time, rate) for time in stretch)
-        return np.arange(first, max(stop, first + 1)) / rate
-
-    @property
-    def _size(self) -> tuple[int, int]:
-        sides = self._video.facts.width, self._video.facts.height
-        scale = min(1, LONGEST_SIDE / max(sides))
-        width, height = (max(2, 2 * round(side * scale / 2)) for side in sides)
-        return width, height
-
-    def _plain(self, shown: Shown, reformatter: VideoReformatter) -> av.VideoFrame:
-        """A new frame of the pixels alone. An encoder would pass on captions and other data."""
-        frame = shown.frame
-        if (turn := upright(frame)) is not None or frame.interlaced_frame:
-            rows = frame.to_ndarray(format="rgb24")[:: 1 + frame.interlaced_frame]
-            image = Image.fromarray(rows)
-            image = image if turn is None else image.transpose(turn)
-            frame = av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")
-        frame = reformatter.reformat(
-            frame,
-            *self._size,
-            "yuv420p",
-            dst_colorspace=Colorspace.ITU709,
-            dst_color_range=ColorRange.MPEG,
-        )
-        return av.VideoFrame.from_ndarray(frame.to_ndarray(), "yuv420p")
-
-    def _chapters(self, times: NDArray[np.float64], labels: Timeline) -> list[Chapter]:
-        titles = [*dict.fromkeys(each.phase for each in labels.segments), NO_OPERATION]
-        indices = labels.indices_at(times, titles)
-        edges = [0, *(np.flatnonzero(np.diff(indices)) + 1).tolist(), len(times)]
-        return [
-            {
-                "id": number,
-                "start": first,
-                "end": stop,
-                "time_base": 1 / self._rate,
-                "metadata": {"title": titles[indices[first]]},
-            }
-            for number, (first, stop) in enumerate(pairwise(edges))
-        ]
+def clip_rate(video: Video) -> Fraction:
+    """Frames are left out or repeated evenly."""
+    own = Fraction(video.facts.frame_rate).limit_denominator(1001)
+    return own * math.ceil(1 / own) / math.ceil(own / (FASTEST + 0.5))
 
 
-def _within(times: NDArray[np.float64], stretches: Iterable[Stretch]) -> NDArray[np.bool_]:
-    return (np.searchsorted(np.ravel(merged(stretches)), times, "right") % 2).astype(np.bool_)
+class Excerpt:
+    """The stretches one after another, less any blur at either end. Raises VideoError."""
+
+    def __init__(
+        self,
+        video: Video,
+        settings: VideoSettings,
+        redaction: Redaction,
+        detector: Detector,
+        stretches: Sequence[Stretch],
+        rate: Fraction,
+    ) -> None:
+        self.video, self.rate, self._settings, self._redaction = video, rate, settings, redaction
+        edges = ([next_sample(time, float(rate)) for time in each] for each in stretches)
+        times = [float(k / rate) for first, stop in edges for k in range(first, stop)]
+        stills, size = open_stills(video.recording, settings), video.facts.fitted(JUDGED_SIDE)
+        search = redaction.search = redaction.search or Search(detector, video, redaction.run)
+        spans = redaction.look(played(stills, size, progress(times, "Looking for outside views")))
+        veils = [redaction.veil(*span) for span in spans]
+        sharp = [k for k, veil in enumerate(veils) if not veil]
+        kept = slice(sharp[0], sharp[-1] + 1) if sharp else slice(0)
+        self.times, self._veils = times[kept], veils[kept]
+        self.seconds = float(len(self.times) / rate)
+        self.blurred = float(sum(map(bool, self._veils)) / rate)
+        judged = {spans[k].start: times[k] for k in sharp[::-1]}
+        looks = {
+            judged[start]: each for start, each in search.thumbnails.items() if start in judged
+        }
+        self._unlike = sorted({*self.times[:1], *_most_unlike(looks, SHEET_PICTURES - 1)})
+
+    def titles(self, labels: Timeline) -> list[str]:
+        """The phase of each frame."""
+        phases = [*dict.fromkeys(each.phase for each in labels.segments), NO_OPERATION]
+        return [phases[k] for k in labels.indices_at(np.array(self.times), phases)]
+
+    def frames(self, size: Size) -> Iterator[Pixels]:
+        """With bars, if `size` has another shape."""
+        own = self.video.facts.fitted(LONGEST_SIDE)
+        shown = played(open_stills(self.video.recording, self._settings), own, self.times)
+        for rgb in map(self._redaction.picture, shown, self._veils, strict=True):
+            yield rgb if own == size else np.array(ImageOps.pad(Image.fromarray(rgb), size))
+
+    def write_sheet(self, path: Path) -> None:
+        """The first frame and those that differ most, among which a missed view stands out."""
+        width, height = size = self.video.facts.fitted(SHEET_SIDE)
+        rows = math.ceil(len(self._unlike) / SHEET_COLUMNS)
+        sheet = Image.new("RGB", (SHEET_COLUMNS * (width + 2), rows * (height + _CAPTION)), "white")
+        shown = played(open_stills(self.video.recording, self._settings), size, self._unlike)
+        for number, (time, still) in enumerate(zip(self._unlike, shown, strict=True)):
+            row, column = divmod(number, SHEET_COLUMNS)
+            x, y = column * (width + 2), row * (height + _CAPTION)
+            sheet.paste(Image.fromarray(self._redaction.picture(still, "")), (x, y))
+            ImageDraw.Draw(sheet).text((x + 4, y + height + 2), clock(time), "black", font_size=16)
+        with atomic(path) as partial:
+            sheet.save(partial, "JPEG", quality=85)
+
+
+def write_clip(path: Path, excerpts: Sequence[Excerpt], titles: Sequence[str]) -> None:
+    """Of excerpts at one rate, at the size of the largest, with a title for each frame."""
+    size = max((each.video.facts.fitted(LONGEST_SIDE) for each in excerpts), key=math.prod)
+    frames = chain.from_iterable(each.frames(size) for each in excerpts)
+    numbered = enumerate(progress(frames, f"Writing {path.name}", len(titles)))
+    write_video(path, numbered, size, excerpts[0].rate, CLIP, titles=titles)
+
+
+def _most_unlike(thumbnails: dict[float, Pixels], count: int) -> Iterator[float]:
+    """Farthest-point sampling."""
+    times, stack = list(thumbnails), np.array(list(thumbnails.values()), float)
+    distances = np.full(len(times), np.inf)
+    for _ in range(min(count, len(times))):
+        yield times[chosen := int(distances.argmax())]
+        distances = np.minimum(distances, np.abs(stack - stack[chosen]).mean((1, 2, 3)))

@@ -9,19 +9,16 @@ from pathlib import Path
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import remove_abandoned, write_text
-from surgphase.core.timeline import NO_OPERATION, Stretch, Timeline, merged
-from surgphase.errors import Problem, UserError
+from surgphase.core.timeline import NO_OPERATION, Timeline
+from surgphase.errors import UserError
 from surgphase.pipeline.manifests import Labelled
+from surgphase.redaction import Redaction, read_detector
 from surgphase.review import elan, folder, label_studio
 from surgphase.review.candidates import current, named, sound_inventory, suggestions
-from surgphase.review.copies import with_margin, write_copy
+from surgphase.review.copies import write_copy
 from surgphase.review.handout import RATE, Handout, Stamp, on_frame, on_frames
 from surgphase.review.ranking import Suggestion
 from surgphase.video.recording import VideoError
-lazy from surgphase.cache.features import embed, read_features
-lazy from surgphase.cache.pictures import decode_all
-lazy from surgphase.models.backbone.cnn import CNN
-lazy from surgphase.pipeline.last_teacher import read_teacher
 
 MAX_DOUBTS = 10  # Each takes a row of Label Studio's timeline.
 
@@ -56,13 +53,12 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         )
     remove_abandoned(workspace.REVIEW)
     result = Export(1 + max((each.round or 1 for each in folder.handed_out()), default=0))
-    tasks, now = [], time.time()
+    tasks, now, detector = [], time.time(), read_detector(params.video) if blur else None
     for name in names:
         copy = folder.copy_of(name, ids[name])
         try:
-            found_now = outside_views(labelled[name], params) if blur else None
-            outside = [*_known_outside(labelled[name]), *(found_now or ())] if blur else []
-            write_copy(videos[name], params.video, copy, outside)
+            redaction = Redaction(videos[name], labelled[name], params.video.fps)
+            seconds = write_copy(videos[name], params.video, copy, redaction, detector, not blur)
         except VideoError as error:
             result.faults.append(f"{name} is not exported. {error}")
             continue
@@ -72,9 +68,7 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         eaf = folder.write_for_editing(copy.with_suffix(".eaf"), xml)
         tasks.append(label_studio.task(given, copy))
         prelabelled = given.stamp.source == "reviewed"
-        hidden = with_margin(outside, params.video.fps)
-        seconds = sum(min(end, given.stamp.end) - start for start, end in hidden)
-        blurred = None if found_now is None and not outside else seconds
+        blurred = seconds if detector or seconds else None
         result.videos.append(Exported(name, copy, eaf, webvtt, prelabelled, blurred))
     if tasks:
         folder.write_tasks(tasks)
@@ -83,36 +77,10 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
     return result
 
 
-def _known_outside(video: Labelled) -> list[Stretch]:
-    """What the run found, and where a person says that there is no operation."""
-    marked = (each for each in video.timeline.idle if each.source != "teacher")
-    return [*video.outside, *(Stretch(each.start, each.end) for each in marked)]
-
-
-def outside_views(video: Labelled, params: Params) -> list[Stretch] | None:
-    """Found in a picture or more a second, whatever the run's rate. None without a detector.
-
-    Raises VideoError.
-    """
-    if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
-        return None
-
-    detector, cnn, fps = read_teacher().outside, CNN.read(workspace.CNN), max(params.video.fps, 1.0)
-    settings = params.video.model_copy(update={"fps": fps})
-    if cnn.architecture.size != params.video.size:
-        raise UserError("video.size has changed. Run `dvc repro` first, or give --no-blur.")
-    (decoded,) = decode_all([video.entry], settings, params.cluster)
-    if isinstance(decoded, Problem):
-        raise VideoError(Path(decoded.file), decoded.problem)
-    (features,) = embed(cnn, [decoded.operation], settings).values()
-    views = detector.views(read_features(features))
-    return merged(Stretch(k / fps, (k + 1) / fps) for k in views.nonzero()[:, 0].tolist())
-
-
 def hand_out(video: Labelled, suggestion: Suggestion | None, now: float, number: int) -> Handout:
     """A test video shows nothing that came from a model. An unfamiliar one shows no guesses."""
     operation, shown = video.entry.operation, video.timeline
-    if operation.split == "test":
+    if operation.blind:
         shown = Timeline.of(each for each in shown.stated if each.source == "manual")
     elif suggestion and suggestion.action == "look":
         shown = Timeline()

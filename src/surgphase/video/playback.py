@@ -9,7 +9,7 @@ from surgphase.config.sections import VideoSettings
 from surgphase.core.progress import progress
 from surgphase.errors import UserError
 from surgphase.video.decode.child import sample_in_child
-from surgphase.video.recording import Recording, VideoError, blame, numbered_series
+from surgphase.video.recording import Mask, Recording, VideoError, blame, numbered_series
 from surgphase.video.sampling import Sample, next_sample
 
 
@@ -49,6 +49,7 @@ class Playback:
         settings: VideoSettings,
         show_progress: bool = False,
         track: int | None = None,
+        masks: tuple[Mask, ...] = (),
     ) -> None:
         check_video(path, settings)
         self.path = path
@@ -56,7 +57,9 @@ class Playback:
         """In seconds, once the last sample has been read."""
         self._settings, self._show_progress = settings, show_progress
         expect = self._expect if show_progress else None
-        self._decoded = sample_in_child(Recording(path.name, (path,), track), settings, expect)
+        self._decoded = sample_in_child(
+            Recording(path.name, (path,), track, masks), settings, expect
+        )
 
     def samples(self) -> Iterator[Sample]:
         """Raises VideoError if there is none."""

@@ -5,6 +5,7 @@ The picture is found within black bars and the endoscope's dark border from the 
 
 import errno
 import io
+import math
 import struct
 from collections.abc import Sequence
 from fractions import Fraction
@@ -18,7 +19,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from surgphase.config.sections import VideoSettings
-from surgphase.video.recording import Unusable
+from surgphase.video.recording import Mask, Unusable
+
+Pixels = NDArray[np.uint8]  # [height, width, 3] RGB
+Size = tuple[int, int]  # Width and height
 
 GRID = 128
 """The border is found on a thumbnail with this side."""
@@ -112,8 +116,8 @@ class Framer:
     The crop is stretched to a square, so the shape of the source's pixels makes no difference.
     """
 
-    def __init__(self, settings: VideoSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: VideoSettings, masks: Sequence[Mask] = ()) -> None:
+        self._settings, self._masks, self._unmasked = settings, masks, VideoReformatter()
         self._layout: tuple[int, int, int] | None = None
         self._border = Border(self._settings.fps)
         self._upright: Image.Transpose | None = None
@@ -124,6 +128,8 @@ class Framer:
         """`frame`: decoded, or [height, width, 3] RGB. Returns a square JPEG."""
         if isinstance(frame, np.ndarray):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
+        if self._masks:
+            frame = av.VideoFrame.from_ndarray(rendered(frame, self._masks, self._unmasked))
         if (layout := (frame.width, frame.height, frame.rotation)) != self._layout:
             self._layout, self._upright = layout, upright(frame)
             self.forget_border()
@@ -143,7 +149,7 @@ class Framer:
         self._border = Border(self._settings.fps)
 
     def _thumbnail(self, frame: av.VideoFrame) -> list[NDArray[np.uint8]]:
-        planes = _scaled(self._thumbnails, frame, GRID, "gbrp", Interpolation.POINT).planes
+        planes = _scaled(self._thumbnails, frame, (GRID, GRID), "gbrp", Interpolation.POINT).planes
         return [
             np.ndarray((GRID, GRID), np.uint8, memoryview(plane), strides=(plane.line_size, 1))
             for plane in planes
@@ -152,8 +158,8 @@ class Framer:
     def _resized(self, frame: av.VideoFrame) -> Image.Image:
         side = self._settings.size
         if planar := _FULL_CHROMA.get(frame.format.name):
-            frame = _scaled(self._shrinker, frame, side, planar, _RESIZE)
-        [plane] = _scaled(self._pictures, frame, side, "rgb0", _RESIZE).planes
+            frame = _scaled(self._shrinker, frame, (side, side), planar, _RESIZE)
+        [plane] = _scaled(self._pictures, frame, (side, side), "rgb0", _RESIZE).planes
         rows = np.frombuffer(memoryview(plane), np.uint8)
         return Image.frombuffer("RGBX", (side, side), rows, "raw", "RGBX", plane.line_size, 1)
 
@@ -187,14 +193,36 @@ class Framer:
 
 
 def _scaled(
-    reformatter: VideoReformatter, frame: av.VideoFrame, side: int, layout: str, how: Interpolation
+    reformatter: VideoReformatter, frame: av.VideoFrame, size: Size, layout: str, how: Interpolation
 ) -> av.VideoFrame:
     try:
-        return reformatter.reformat(frame, side, side, layout, interpolation=how, threads=1)
+        return reformatter.reformat(frame, *size, layout, interpolation=how, threads=1)
     except av.FFmpegError as error:
         if error.errno != errno.ENOTSUP:
             raise
         raise Unusable("has colours that cannot be converted. Export it in BT.709.") from None
+
+
+def rendered(
+    frame: av.VideoFrame,
+    masks: Sequence[Mask],
+    reformatter: VideoReformatter,
+    size: Size | None = None,
+) -> Pixels:
+    """Upright and masked, with one of two fields, and stretched to `size`. The array is new."""
+    size = size or (frame.width, frame.height)
+    if (turn := upright(frame)) is not None or frame.interlaced_frame:
+        whole = _scaled(reformatter, frame, (frame.width, frame.height), "rgb24", _RESIZE)
+        image = Image.fromarray(whole.to_ndarray()[:: 1 + frame.interlaced_frame])
+        image = image if turn is None else image.transpose(turn)
+        rgb = np.array(image.resize(size, Image.Resampling.BILINEAR))
+    else:
+        rgb = np.array(_scaled(reformatter, frame, size, "rgb24", _RESIZE).to_ndarray(), order="C")
+    width, height = size
+    for left, top, right, bottom in masks:
+        rows = slice(math.floor(top * height), math.ceil(bottom * height))
+        rgb[rows, math.floor(left * width) : math.ceil(right * width)] = 0
+    return rgb
 
 
 def pixels(jpeg: bytes) -> NDArray[np.uint8]:

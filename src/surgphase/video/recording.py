@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from surgphase.errors import UserError
 
@@ -27,6 +28,15 @@ _NOT_THE_FILES = {None, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 _FRAME = re.compile(r"(?!\.)(.*?)([0-9]+)([^0-9]*\.(?:jpe?g|png|bmp|tiff?|webp))", re.IGNORECASE)
 
 
+class Mask(NamedTuple):
+    """A box that is blacked out, in shares of the upright picture."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
 @dataclass(frozen=True)
 class Recording:
     """Its parts play one after another on one timeline.
@@ -37,6 +47,7 @@ class Recording:
     name: str
     parts: tuple[Path, ...]
     track: int | None = None  # Which video track of its files, from 1, if not the one players show
+    masks: tuple[Mask, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,11 @@ class VideoFacts:
     reading: str = ""
     """What sets its pictures apart from a plain decoding. They are cached under it."""
     remark: str = ""
+
+    def fitted(self, side: int) -> tuple[int, int]:
+        """An even width and height of this shape, with neither over `side` or its own."""
+        scale = min(1, side / max(self.width, self.height)) / 2
+        return max(2, 2 * round(self.width * scale)), max(2, 2 * round(self.height * scale))
 
 
 @dataclass(frozen=True)

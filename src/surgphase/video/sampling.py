@@ -1,7 +1,7 @@
 """From frames at any times to samples at regular times."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import av
@@ -9,6 +9,7 @@ import av
 from surgphase.config.sections import VideoSettings
 from surgphase.video.display import Display
 from surgphase.video.preprocessing import Framer
+from surgphase.video.recording import Mask
 
 _ROUNDING = 5e-6  # Times are whole microseconds, which must not make a frame late for its sample.
 
@@ -34,9 +35,9 @@ def next_sample(time: float, fps: float) -> int:
 class Sampler:
     """Sample k has time k / fps, and shows the frame that is on screen then."""
 
-    def __init__(self, settings: VideoSettings) -> None:
+    def __init__(self, settings: VideoSettings, masks: Sequence[Mask] = ()) -> None:
         self._fps = settings.fps
-        self._framer = Framer(settings)
+        self._framer = Framer(settings, masks)
         self._count = 0
         self._display, self._size = Display(), (0, 0)
         self._shown: Shown | None = None

@@ -9,9 +9,10 @@ from PIL import Image
 from timed_videos import number_in, picture, recording, settings, write_video
 
 from surgphase.video.decode import file
-from surgphase.video.decode.seeking import Seeker, SeekerProcess
+from surgphase.video.decode.seeking import Seeker
 from surgphase.video.preprocessing import Framer
 from surgphase.video.recording import VideoError
+from surgphase.video.stills import StillsProcess
 
 FRAMES = 300  # Twelve seconds
 PLAIN = settings(crop_border=False, folder_frame_rate=25)
@@ -86,12 +87,12 @@ def test_slack_gives_an_earlier_frame_with_its_own_time(tmp_path):
 
 
 def test_the_process_outlasts_a_bad_file_and_a_crash(tmp_path):
-    good, process = recording(write_video(tmp_path / "a.mp4")), SeekerProcess()
+    good, process = recording(write_video(tmp_path / "a.mp4")), StillsProcess()
     (tmp_path / "bad.mp4").write_text("no video")
     with pytest.raises(VideoError, match="not a video"):
-        process.picture(recording(tmp_path / "bad.mp4"), "", PLAIN, 0, 0)
+        process.still(recording(tmp_path / "bad.mp4"), "", PLAIN, (80, 48), 0, 0)
     os.kill(process.start()[0].pid, signal.SIGKILL)
     with pytest.raises(VideoError, match="crashed"):
-        process.picture(good, "", PLAIN, 1, 0)
-    assert number_in(process.picture(good, "", PLAIN, 1, 0).jpeg) == 25
-    process.stop()
+        process.still(good, "", PLAIN, (80, 48), 1, 0)
+    assert number_in(Framer(PLAIN)(process.still(good, "", PLAIN, (80, 48), 1, 0).rgb)) == 25
+    process.close()

@@ -1,32 +1,29 @@
-// The picture. It comes from the recording itself, or from the small copy where that is quicker.
+// The picture. The server has already hidden what must not be seen in it.
 
 import { element } from "../../report/page_files/ribbon.js";
 import { api } from "./api.js";
-import { byId, clamp, sentence } from "./page.js";
+import { button, byId, clamp, sentence } from "./page.js";
 
 /**
- * @import { Picture, Stretch } from "./api.js"
- * @import { Session } from "./session.js"
+ * @import { Picture, Size } from "./api.js"
+ * @typedef {{key: string, details: {duration: number, aspect: number, redaction?: string}}} Source
  */
 
 export const SPEEDS = [1, 2, 4, 8, 16];
-const SMOOTH_SPEED = 2; // Up to here every frame is worth showing, and the copy has too few.
-const SEEK_SLACK = 15; // Seconds by which the first picture after a leap may be early
+const STEP_SLACK = 0.2; // Seconds by which a quick picture may be early, so the small copy will do
+const SEEK_SLACK = 15; // The same for the first picture after a leap
 const REST_MILLISECONDS = 60;
-const BLURRED_SIDE = 8; // Pixels: too few for a face or a name
+const VEILS = {
+  "": "",
+  outside: "Outside view, blurred",
+  marked: "Marked as an outside view",
+  unsearched: "Blurred, since no model can find outside views yet. Press V to see the picture.",
+};
 
-/**
- * Fill the canvas with a picture, blurred if its own time is hidden.
- * @param {HTMLCanvasElement} canvas @param {Picture} picture @param {Stretch[]} hidden
- */
-export function paint(canvas, { image, time }, hidden) {
-  const blurred = hidden.some(([start, end]) => start <= time && time < end);
-  const small = blurred && new OffscreenCanvas(BLURRED_SIDE, BLURRED_SIDE);
-  if (small) small.getContext("2d")?.drawImage(image, 0, 0, BLURRED_SIDE, BLURRED_SIDE);
-  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  if (blurred) context.imageSmoothingQuality = "high";
-  context.drawImage(small || image, 0, 0, canvas.width, canvas.height);
-  canvas.classList.toggle("blurred", blurred);
+/** Fill the canvas with a picture. @param {HTMLCanvasElement} canvas @param {Picture} picture */
+export function paint(canvas, { image, time, veil }) {
+  canvas.getContext("2d")?.drawImage(image, 0, 0, canvas.width, canvas.height);
+  canvas.classList.toggle("blurred", Boolean(veil));
   canvas.dataset.time = String(time);
 }
 
@@ -34,46 +31,71 @@ export class Player {
   time = 0;
   speed = 4;
   playing = false;
+  /** Whether it shows what was hidden automatically. What a person marked stays hidden. */
   revealed = false;
+  /** Where playing stops. */
+  until = Infinity;
   /** Hears of every change to the above. */
   onchange = () => {};
   #canvas = element("canvas");
-  /** @type {HTMLVideoElement | null} */
-  #copy = null;
+  #veil = element("p", "veil");
+  #trouble = Object.assign(element("p"), { role: "alert" });
+  #tools = element("div", "tools");
+  #reveal = this.addTool("Show what is hidden", "V", () => this.reveal());
   #wanted = 0; // Counts the requests for a picture.
+  #edition = "";
   #busy = false;
   #sharpening = false;
   #rest = 0;
   #frame = 0;
-  #session;
+  #source;
 
-  /** @param {Session} session */
-  constructor(session) {
-    this.#session = session;
+  /** @param {Source} source @param {HTMLElement} container */
+  constructor(source, container = byId("picture")) {
+    this.#source = source;
     this.#canvas.width = 1280;
-    this.#canvas.height = Math.round(1280 / session.details.aspect);
-    byId("picture").replaceChildren(this.#canvas);
-    api.startCopy(session.key).catch(() => {}); // The picture's own request will say what is wrong.
+    this.#canvas.height = Math.round(1280 / source.details.aspect);
+    this.#reveal.ariaPressed = "false";
+    container.classList.add("player");
+    container.replaceChildren(this.#canvas, this.#veil, this.#trouble, this.#tools);
+    api.startCopy(source.key).catch(() => {}); // The picture's own request will say what is wrong.
   }
 
   close() {
     this.onchange = () => {};
     this.play(false);
-    this.#copy?.removeAttribute("src");
-    this.#copy?.load();
   }
 
-  /** @returns {Stretch[]} */
-  get hidden() {
-    return this.revealed ? [] : this.#session.details.hidden;
+  /** Changes when pictures that were fetched before no longer hold. */
+  get edition() {
+    return `${this.revealed} ${this.#source.details.redaction}`;
+  }
+
+  /** Fetch the picture again if it no longer holds. */
+  refresh() {
+    if (this.#edition && this.#edition !== this.edition) this.seek(this.time);
+  }
+
+  reveal() {
+    this.revealed = !this.revealed;
+    this.#reveal.ariaPressed = String(this.revealed);
+    this.seek(this.time);
+  }
+
+  /** A button over the picture. @param {string} label @param {string} key @param {() => unknown} action */
+  addTool(label, key, action) {
+    const made = button(label, action);
+    made.append(element("kbd", "", key));
+    return this.#tools.appendChild(made);
   }
 
   /** @param {number} time */
   seek(time) {
-    const last = Math.max(0, this.#session.details.duration - 0.001);
+    const last = Math.max(0, this.#source.details.duration - 0.001);
     this.time = Math.round(1000 * clamp(time, 0, last)) / 1000;
-    if (time >= last) this.playing = false;
+    if (time >= Math.min(last, this.until)) this.playing = false;
     this.#wanted++;
+    this.#edition = this.edition;
     this.#follow();
     this.onchange();
   }
@@ -87,7 +109,7 @@ export class Player {
       // A hidden tab gets no frames, and must not leap ahead when it returns.
       const seconds = Math.min(performance.now() - before, 500) / 1000;
       before = performance.now();
-      this.seek(this.time + this.speed * seconds);
+      this.seek(Math.min(this.time + this.speed * seconds, Math.max(this.until, this.time)));
       if (this.playing) this.#frame = requestAnimationFrame(advance);
     };
     if (playing) advance();
@@ -102,7 +124,10 @@ export class Player {
     this.#canvas.setAttribute("aria-busy", "true");
     for (let served = -1; served !== this.#wanted;) {
       served = this.#wanted;
-      await this.#show(this.#quickPicture(), () => true);
+      const near = Math.abs(this.time - Number(this.#canvas.dataset.time)) < SEEK_SLACK;
+      const slack = this.playing ? this.speed ** 2 / 32 : near ? STEP_SLACK : SEEK_SLACK;
+      const { edition } = this;
+      await this.#show("moving", slack, () => edition === this.edition);
     }
     this.#busy = false;
     if (!this.playing) this.#rest = setTimeout(() => this.#sharpen(), REST_MILLISECONDS);
@@ -115,55 +140,25 @@ export class Player {
     for (let served = -1; served !== this.#wanted && !this.#busy && !this.playing;) {
       served = this.#wanted;
       const current = () => served === this.#wanted;
-      await this.#show(api.picture(this.#session.key, "resting", this.time), current);
+      await this.#show("resting", 0, current);
       if (current()) this.#canvas.setAttribute("aria-busy", "false");
     }
     this.#sharpening = false;
   }
 
-  /** @param {Promise<Picture>} coming @param {() => boolean} stillWanted */
-  async #show(coming, stillWanted) {
-    let trouble = "";
+  /** @param {Size} size @param {number} slack @param {() => boolean} stillWanted */
+  async #show(size, slack, stillWanted) {
     try {
-      const picture = await coming;
-      if (stillWanted()) paint(this.#canvas, picture, this.hidden);
-      if (picture.image instanceof ImageBitmap) picture.image.close();
+      const picture = await api.picture(this.#source.key, size, this.time, slack, this.revealed);
+      if (stillWanted()) {
+        paint(this.#canvas, picture);
+        [this.#veil.textContent, this.#trouble.textContent] = [VEILS[picture.veil], ""];
+      }
+      picture.image.close();
     } catch (error) {
       // An earlier picture must not pass for this moment's.
       this.#canvas.getContext("2d")?.clearRect(0, 0, this.#canvas.width, this.#canvas.height);
-      trouble = sentence(error);
+      [this.#veil.textContent, this.#trouble.textContent] = ["", sentence(error)];
     }
-    if (this.#canvas.isConnected) byId("no-picture").textContent = trouble;
-  }
-
-  async #quickPicture() {
-    const { key, details } = this.#session;
-    const smooth = this.playing && this.speed <= SMOOTH_SPEED;
-    const copied = details.copy_rate && !smooth && (await this.#fromCopy(details.copy_rate));
-    const near = Math.abs(this.time - Number(this.#canvas.dataset.time)) < SEEK_SLACK;
-    const slack = this.playing ? this.speed ** 2 / 32 : near ? 0 : SEEK_SLACK;
-    return copied || api.picture(key, "moving", this.time, slack);
-  }
-
-  /**
-   * Seeking for every frame has no limit of speed, and tells each frame's time for the blur.
-   * @param {number} rate @returns {Promise<Picture | null>}
-   */
-  async #fromCopy(rate) {
-    this.#copy ??= Object.assign(element("video"), {
-      muted: true,
-      playsInline: true,
-      preload: "auto",
-      src: api.copyAddress(this.#session.key),
-    });
-    const copy = this.#copy;
-    if (copy.error || copy.readyState < copy.HAVE_METADATA) return null;
-    const time = Math.floor(this.time * rate) / rate;
-    const found = await new Promise((resolve) => {
-      copy.onseeked = () => resolve(true);
-      copy.onerror = copy.onemptied = () => resolve(false);
-      copy.currentTime = time + 0.5 / rate;
-    });
-    return found ? { image: copy, time } : null;
   }
 }

@@ -23,7 +23,7 @@ from typing import IO
 from surgphase.config.sections import VideoSettings
 from surgphase.video import faults
 from surgphase.video.decode.reader import probe, sample
-from surgphase.video.recording import Recording, VideoError, VideoFacts
+from surgphase.video.recording import Mask, Recording, VideoError, VideoFacts
 from surgphase.video.sampling import Sample
 
 # What is decoded before the consumer asks for it: 4,096 samples of 224 pixels, about 60 MB. It
@@ -137,7 +137,8 @@ def _replies(
     try:
         parts = list(map(str, recording.parts))
         asked = b"".join(jobs).decode()
-        child.ask([str(Path.cwd()), parts, recording.track, settings.model_dump(), asked])
+        own = recording.track, recording.masks
+        child.ask([str(Path.cwd()), parts, *own, settings.model_dump(), asked])
         yield _ASKED, 0, b""
         child.await_start()
         while kind != _DONE:
@@ -219,8 +220,8 @@ def _serve() -> None:
     threading.Thread(target=send, daemon=True).start()
     threading.Thread(target=take_jobs, daemon=True).start()
     while True:
-        folder, parts, track, values, asked = json.loads(jobs.get())
-        recording = Recording("", tuple(map(Path, parts)), track)
+        folder, parts, track, masks, values, asked = json.loads(jobs.get())
+        recording = Recording("", tuple(map(Path, parts)), track, tuple(map(Mask._make, masks)))
         try:
             os.chdir(folder)
             work(recording, VideoSettings(**values), asked.encode())

@@ -219,7 +219,7 @@ def sample(recording: Recording, settings: VideoSettings) -> Generator[Sample, N
 
     A VideoError may come after the last sample, so keep nothing until the generator has ended.
     """
-    sampler, end = Sampler(settings), 0.0
+    sampler, end = Sampler(settings, recording.masks), 0.0
     for part in open_parts(recording, settings):
         with blame(part.path), closing(part.frames(end, sampler)) as frames:
             for shown in frames:

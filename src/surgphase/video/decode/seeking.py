@@ -1,32 +1,24 @@
 """The picture at any time of a recording, on the same clock as its samples."""
 
 import math
-import multiprocessing
-import signal
-import threading
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate, dropwhile, islice, tee
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
 from surgphase.config.sections import VideoSettings
-from surgphase.video import faults
 from surgphase.video.decode.clock import BROADCAST, SECOND, Clock, container_name, has_timestamps
 from surgphase.video.decode.file import VideoFile, reading, runs_steadily
 from surgphase.video.decode.reader import FrameFolder, open_parts
 from surgphase.video.decode.track import Track, demux
 from surgphase.video.display import Display
-from surgphase.video.preprocessing import Framer
-from surgphase.video.recording import Recording, Unusable, VideoError, blame
-from surgphase.video.sampling import Sample, Shown
+from surgphase.video.recording import Recording, Unusable, blame
+from surgphase.video.sampling import Shown
 
 _NEAR = 2.0  # Seconds ahead, up to which decoding on is quicker than seeking
 _ROUNDING = 5e-6
-_EXIT_SECONDS = 2  # From the closing of a process's pipe to its end
 _PACKETS_A_BLOCK = 256  # More than start in the block of bytes that a packet's position names
 
 
@@ -146,88 +138,3 @@ class Seeker:
         number, source = self._open
         with blame(self._parts[number].path), reading():
             return min([self._starts[number] + source.until(), *self._starts[number + 1 :]])
-
-
-class SeekerProcess:
-    """Pictures from a child process, which is started again after a crash or a stall."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._child: tuple[BaseProcess, Connection] | None = None
-        self._started = False
-
-    def picture(
-        self, recording: Recording, stamp: str, settings: VideoSettings, time: float, slack: float
-    ) -> Sample:
-        """As `Seeker.frame_at`, framed by `settings`. `stamp` changes when the files do."""
-        with self._lock:
-            process, pipe = self.start()
-            if not self._started:
-                if self._receive(pipe, faults.START_SECONDS) is None:
-                    raise faults.failed_start(self._abandon(process))
-                self._started = True
-            with suppress(OSError):  # If it has died, the lack of a reply says so.
-                pipe.send((recording, stamp, settings.model_dump_json(), time, slack))
-            if (reply := self._receive(pipe, settings.stall_seconds)) is None:
-                if (status := self._abandon(process)) is None:
-                    raise faults.stall(recording.parts[0], settings.stall_seconds)
-                raise faults.death(recording.parts[0], status)
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
-
-    def start(self) -> tuple[BaseProcess, Connection]:
-        if self._child is None:
-            context = multiprocessing.get_context("spawn")
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=[theirs], daemon=True)
-            process.start()
-            theirs.close()
-            self._child, self._started = (process, ours), False
-        return self._child
-
-    def stop(self) -> None:
-        if self._child:
-            self._child[0].kill()
-            self._child[1].close()
-            self._child = None
-
-    def _receive(self, pipe: Connection, patience: float) -> Sample | Exception | None:
-        """None if the child has ended, or stays silent."""
-        with suppress(EOFError, OSError):
-            return pipe.recv() if pipe.poll(patience) else None
-        return None
-
-    def _abandon(self, process: BaseProcess) -> int | None:
-        """Returns its exit status, or None if it had to be killed."""
-        process.join(_EXIT_SECONDS)
-        status = process.exitcode
-        self.stop()
-        return status
-
-
-def _serve(pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on.
-
-    @lru_cache(maxsize=3)
-    def opened(recording: Recording, _stamp: str, settings: str) -> tuple[Seeker, Framer]:
-        video = VideoSettings.model_validate_json(settings)
-        return Seeker(recording, video), Framer(video)
-
-    def picture(
-        recording: Recording, stamp: str, settings: str, time: float, slack: float
-    ) -> Sample | Exception:
-        try:
-            seeker, framer = opened(recording, stamp, settings)
-            shown = seeker.frame_at(time, slack)
-            with blame(recording.parts[0]):
-                return Sample(shown.time, framer(shown.frame))
-        except Exception as error:
-            opened.cache_clear()
-            known = isinstance(error, VideoError)
-            return error if known else faults.fault(recording.parts[0], error)
-
-    with suppress(EOFError, OSError):  # The parent has gone.
-        pipe.send(Sample(0, b""))  # No picture: it says that the child has started.
-        while True:
-            pipe.send(picture(*pipe.recv()))
