@@ -96,6 +96,7 @@ stages:
     deps:
       - work/code/cases
       - work/scan/columns.json
+      - work/scan/audit.json
       - work/labelled
       - outputs/problems.csv
     params: [phases]
@@ -103,6 +104,7 @@ stages:
       - work/cases
       - work/results/cases.csv: {persist: true}
       - work/results/cases.parquet: {persist: true}
+      - work/results/durations.csv: {persist: true}
       - work/results/segments.csv: {persist: true}
       - work/results/segments.parquet: {persist: true}
 
@@ -139,7 +141,7 @@ stages:
       - work/pretrain
       - work/self_train
       - work/pseudo_label
-      - work/labelled/estimate.json
+      - work/cases/estimate.json
       - work/student
       - work/student_cnn
       - work/refine
@@ -153,7 +155,7 @@ stages:
       - work/code/evaluate
       - work/frames/held_out.json
       - work/self_train
-      - work/labelled/estimate.json
+      - work/cases/estimate.json
       - work/student
       - outputs/model
     outs:
@@ -179,6 +181,8 @@ stages:
       - work/refine
       - work/evaluate
       - work/scan/columns.json
+      - work/scan/audit.json
+      - work/cases/estimate.json
       - work/results/cases.csv
       - outputs/problems.csv
     params:

@@ -1,10 +1,9 @@
-"""The student's accuracy, and how well a run estimates its own, on $SURGPHASE_REAL_DATA.
+"""The student's accuracy, and the teacher's confidence, on $SURGPHASE_REAL_DATA.
 
 Run `python benchmarks/quality.py [PART ...]`. docs/quality.md has the method.
 """
 
 from dataclasses import astuple
-from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,9 @@ import protocol
 import torch
 from protocol import FILMED, SETS, cell, example, labels_of, row, scores, splits, truth, videos
 
-from surgphase.archive.operations import Entry, Operation
+from surgphase.archive.operations import Operation
 from surgphase.evaluation.confidence import calibration_error
 from surgphase.pipeline.doubts import find_doubts
-from surgphase.pipeline.estimate import DOUBTFUL, find_cases, with_estimate
-from surgphase.pipeline.manifests import Labelled
-from surgphase.pipeline.timelines import as_timeline
 from surgphase.training.examples import folds
 from surgphase.training.student import train_student
 from surgphase.training.teacher import calibrate_on_folds
@@ -58,66 +54,37 @@ def judgement(confidence, right):
     return pd.DataFrame({"confidence": confidence, "right": right, "seconds": 1 / len(right)})
 
 
-def as_run(name, annotated, scored):
-    """What `self_train` and `pseudo_label` make of a split, and each scored video's posterior."""
-    params, labels = SETS[name].params, truth(name)
+def calibrated(name, annotated):
+    """The teacher, as the stage `self_train` leaves it."""
     model = protocol.trained(name, labels_of(name, annotated))
     pool = tuple(video for video in videos(name) if video not in annotated)
-    parts = folds(annotated, params.sample.folds)
     judged = [
-        [(fold.label(name, v)[:2], torch.from_numpy(labels[v])) for v in held]
-        for kept, held in parts
+        [(fold.label(name, v)[:2], torch.from_numpy(truth(name)[v])) for v in held]
+        for kept, held in folds(annotated, SETS[name].params.sample.folds)
         for fold in [protocol.trained(name, labels_of(name, kept), pool)]
     ]
-    calibrated = calibrate_on_folds(model.teacher, judged)
-    unseen = dict(zip(chain(*(held for _, held in parts)), chain(*calibrated), strict=True))
-    labelled, posteriors = [], {video: model.label(name, video) for video in scored}
-    for video in (*unseen, *scored):
-        said = protocol.timelines(name)[video] if video in unseen else None
-        operation = Operation(video, len(labels[video]) / params.video.fps, "train", said)
-        entry = Entry(video, (), operation)
-        if said:
-            guessed = as_timeline(unseen[video], operation, params, "teacher")
-            labelled.append(Labelled(entry, said, [], "", unseen=guessed))
-        else:
-            guessed = as_timeline(posteriors[video][:2], operation, params, "teacher")
-            cases = find_cases(posteriors[video], guessed, params.video.fps, unfamiliar=False)
-            labelled.append(Labelled(entry, guessed, [], "", cases))
-    labelled, archive = with_estimate(labelled)
-    return archive, labelled[len(unseen) :], posteriors, model.teacher.prior
+    calibrate_on_folds(model.teacher, judged)
+    return model
 
 
-def estimate():
-    """The estimate's mean error and its interval's hits, ECE, and errors in the doubtful fifth."""
-    every = []
+def confidence():
+    """The teacher's calibration error, and its errors in the most doubtful fifth of a video."""
     for name, each in FILMED.items():
-        for size in each.sizes[1:]:
-            gaps, hits, judged, caught = [], [], [], np.zeros(2)
-            for annotated, scored in splits(name, size)[::2]:
-                archive, labelled, posteriors, prior = as_run(name, annotated, scored)
-                accuracies = []
-                for video in labelled:
-                    true, found = truth(name)[video.entry.name], posteriors[video.entry.name]
-                    accuracies.append(scores(name, true, found.phases)[0])
-                    expected = np.mean([case.expected_accuracy for case in video.cases])
-                    every.append((name, expected, accuracies[-1]))
-                    right, seen = found.phases == true, np.zeros(len(true), bool)
-                    judged.append(judgement(found.confidence[true >= 0], right[true >= 0]))
-                    for doubt in find_doubts(found, video.entry.operation, prior, each.params):
-                        first, stop = (round(t * each.params.video.fps) for t in astuple(doubt)[:2])
-                        seen[first : min(stop, first + len(true) // 5 - seen.sum())] = True
-                    wrong = ~right & (true >= 0)
-                    caught += (wrong & seen).sum(), wrong.sum()
-                gaps.append(abs(archive.accuracy - np.mean(accuracies)))
-                hits.append(archive.low <= np.mean(accuracies) <= archive.high)
-            shown = f"{np.mean(gaps):.1f} ({max(gaps):.1f})", f"{sum(hits)} of {len(hits)}"
-            error = f"{calibration_error(pd.concat(judged)):.3f}"
-            row(name, size, *shown, error, f"{caught[0] / caught[1]:.0%}")
-    table = pd.DataFrame(every, columns=["set", "expected", "true"])
-    print(f"Correlation: {table.expected.corr(table.true):.2f}, and within each set:")
-    print({name: round(t.expected.corr(t.true), 2) for name, t in table.groupby("set")})
-    print(pd.crosstab(table.expected < DOUBTFUL, table.true < DOUBTFUL))
+        judged, caught, fps = [], np.zeros(2), each.params.video.fps
+        for annotated, scored in splits(name, each.sizes[-1])[::2]:
+            model = calibrated(name, annotated)
+            for video in scored:
+                true, found = truth(name)[video], model.label(name, video)
+                right, seen = found.phases == true, np.zeros(len(true), bool)
+                judged.append(judgement(found.confidence[true >= 0], right[true >= 0]))
+                operation = Operation(video, len(true) / fps, "train", None)
+                for doubt in find_doubts(found, operation, model.teacher.prior, each.params):
+                    first, stop = (round(t * fps) for t in astuple(doubt)[:2])
+                    seen[first : min(stop, first + len(true) // 5 - seen.sum())] = True
+                wrong = ~right & (true >= 0)
+                caught += (wrong & seen).sum(), wrong.sum()
+        row(name, f"{calibration_error(pd.concat(judged)):.3f}", f"{caught[0] / caught[1]:.0%}")
 
 
 if __name__ == "__main__":
-    protocol.run_parts(__doc__, student, estimate)
+    protocol.run_parts(__doc__, student, confidence)

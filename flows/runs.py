@@ -10,6 +10,7 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -24,7 +25,7 @@ from flows.transcript import news_in
 from surgphase.admin.recovery import recover
 from surgphase.config.params import read_params
 from surgphase.errors import UserError
-from surgphase.pipeline.manifests import LABELLED, Labelled
+from surgphase.pipeline.manifests import LABELLED, SCAN_PROBLEMS, UNDECODABLE, Labelled
 
 LABELLING_STAGE = "cases"
 STUDY = ("-c", "from surgphase.cli.main import main; main()", "study")
@@ -53,9 +54,13 @@ def intake() -> State[Any]:
         if not state.is_completed():
             return state
         fresh = arrivals.mark_labelled()
+        # A file that has become unusable keeps the labels of the one that lay there.
+        unusable = [*SCAN_PROBLEMS.read(), *(problem for _, problem in UNDECODABLE.read())]
+        fresh -= {Path(each.file) for each in unusable}
         videos = [each for each in LABELLED.read() if fresh.intersection(each.entry.parts)]
-        log_each(logging.INFO, [f"Labelled {_with_flags(each)}" for each in videos])
-        return Completed(name=state.name, message=f"{len(videos)} labelled. {state.message}")
+        log_each(logging.INFO, outcomes := [_outcome(each) for each in videos])
+        count = sum(each.startswith("Labelled") for each in outcomes)
+        return Completed(name=state.name, message=f"{count} labelled. {state.message}")
 
     return _in_turn(work)
 
@@ -85,9 +90,11 @@ def _in_turn(work: Callable[[], State[Any]]) -> State[Any]:
         return Cancelled(message="the run was cancelled. The next goes on from where it was.")
 
 
-def _with_flags(video: Labelled) -> str:
+def _outcome(video: Labelled) -> str:
+    if video.unfamiliar or not video.cases:
+        return f"Set aside {video.entry.name}: {video.unfamiliar or 'it shows no operation'}."
     flags = ", ".join(dict.fromkeys(flag for case in video.cases for flag in case.flags))
-    return f"{video.entry.name} ({flags})" if flags else video.entry.name
+    return f"Labelled {video.entry.name}{flags and f' ({flags})'}"
 
 
 def _settled() -> dict[str, str]:

@@ -75,12 +75,12 @@ def main() -> None:
     truth = {name: timeline for name, timeline in truth.items() if timeline.segments}
     results = {m: evaluate(truth, predicted[m], params.phases) for m in predicted if truth}
     publish(workspace.PLOTS, draw_plots(results, params.phases, delays))
-    if truth and workspace.STUDENT_ALONE.exists():
+    if (taught := workspace.STUDENT_ALONE.exists()) and truth:
         alone = predict(read_model(workspace.STUDENT_ALONE, create_model), "student", cnn="teacher")
         results[ALONE] = evaluate(truth, alone, params.phases)
     publish(workspace.SCORES, table_texts(results) or {NOTE: f"{NO_TEST}\n"})
     scores = {model: result.scored() for model, result in results.items()}
-    EVALUATED.write(Evaluated(predicted, sorted(truth), scores, delays))
+    EVALUATED.write(Evaluated(predicted, sorted(truth), scores, delays, taught))
 
     metrics: dict[str, object] = {using: result.summary for using, result in results.items()}
     for name in results.keys() & delays:

@@ -2,36 +2,47 @@
 
 from dataclasses import replace
 
+from surgphase.archive.disagreement import disagreements
 from surgphase.cache.features import features_in
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.core.progress import progress
 from surgphase.core.tables import csv_text
 from surgphase.core.timeline import Timeline, timeline_csv
-from surgphase.errors import plain_errors
+from surgphase.errors import Problem, plain_errors
 from surgphase.models.runtime import parallel_map
-from surgphase.pipeline.estimate import changed_seconds, with_estimate
+from surgphase.pipeline.estimate import WHOLE, annotated_share, changed_seconds
 from surgphase.pipeline.manifests import (
     COMPLETED,
     DECODED,
-    ESTIMATE,
+    DISAGREEING,
     LABELLED,
     MINISET,
-    Estimate,
     Labelled,
 )
 from surgphase.pipeline.pseudo_labels import Labeller
 from surgphase.pipeline.publishing import publish, publish_file, report_unfamiliar
+from surgphase.pipeline.timelines import manual_part
 
 
-def announce(labelled: list[Labelled], estimate: Estimate | None) -> None:
+def announce(labelled: list[Labelled]) -> None:
     changed, total = changed_seconds(LABELLED.read() if LABELLED.path.exists() else [], labelled)
     if changed:
         videos, share = len(changed), sum(changed.values()) / total
         print(f"Earlier machine labels changed in {videos} videos: {share:.1%} of all such time.")
-    if estimate:
-        bounds = f"{estimate.low:.0f} to {estimate.high:.0f}%"
-        print(f"The machine's labels are expected to be {estimate.accuracy:.0f}% right ({bounds}).")
+
+
+def name_disagreements(labelled: list[Labelled]) -> None:
+    entries = {each.entry.name: each.entry for each in labelled}
+    checked = {
+        each.entry.name: (manual_part(each.entry.operation), each.unseen)
+        for each in labelled
+        if each.unseen and annotated_share(each) >= WHOLE
+    }
+    found = [(entries[name], text) for name, text in disagreements(checked).items()]
+    DISAGREEING.write([(e, Problem(e.parts[0].as_posix(), text)) for e, text in found])
+    for entry, text in found:
+        print(f"{entry.name}: {text}")
 
 
 @plain_errors()
@@ -51,15 +62,13 @@ def main() -> None:
             continue
         timeline: Timeline | None = video.timeline
         if operation.timeline and operation.timeline.segments and operation.id not in in_miniset:
-            features = features_in(workspace.FEATURES, video.entry.name)
-            timeline = teacher.unaided(operation, features).timeline
+            timeline = video.unaided
         if timeline and timeline.segments:
             datasets.append(replace(operation, timeline=timeline))
     COMPLETED.write(sorted(datasets, key=lambda each: each.id))
-    labelled, estimate = with_estimate(labelled)
-    announce(labelled, estimate)
+    announce(labelled)
     LABELLED.write(labelled)
-    ESTIMATE.write(estimate)
+    name_disagreements(labelled)
     texts = {f"{v.entry.name}.csv": timeline_csv(v.timeline, source=True) for v in labelled}
     publish(workspace.LABELS, texts)
     print(f"The labels of {len(texts)} videos are in {workspace.LABELS}.")

@@ -30,13 +30,14 @@ def main() -> None:
     entries, notes = carry_over(entries, found, params.phases)
     take_snapshot()
     operations = sorted((entry.operation for entry in entries), key=lambda each: each.id)
-    annotated = [each for each in operations if each.timeline and each.split != "test"]
+    annotated = [each for each in operations if each.timeline and not each.blind]
     first = []
     if not any(each.split == "train" for each in annotated):
         pool = {e.name: e.operation.duration for e in entries if e.operation.split == "train"}
         first = annotate_first(pool, params.seed) if pool else []
     FOUND.write(entries)
     manifests.COLUMNS.write({each.name: found.columns.get(each.name, {}) for each in entries})
+    manifests.AUDIT.write(found.audit)
     manifests.RETRIES.write(retries(entries, params.video))
     manifests.ANNOTATED.write(Annotated(annotated, found.blocking, first))
     manifests.SCAN_PROBLEMS.write([*found.blocking, *found.problems, *notes])

@@ -11,7 +11,7 @@ from surgphase.admin.synthetic import write_video
 from surgphase.archive import identity
 from surgphase.archive import inventory as inventory_module
 from surgphase.archive.identity import content_id
-from surgphase.archive.inventory import inspect_data
+from surgphase.archive.inventory import inspect_data, take_inventory
 from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
 from surgphase.errors import UserError
@@ -245,6 +245,13 @@ def test_one_of_two_copies_is_kept(archive, listing, labels, kept):
 )
 def test_copies_that_disagree_block(archive, listing, labels, message):
     assert message in only(archive({"a": 2, "b": 2, "c": 3}, listing, labels).blocking)
+
+
+def test_a_copy_with_a_shorter_name_does_not_displace_a_video_that_was_there(archive):
+    archive({"original": 2})
+    take_inventory(PARAMS)
+    (VIDEOS / "a.mp4").write_bytes((VIDEOS / "original.mp4").read_bytes())
+    assert list(splits(inspect_data(PARAMS))) == ["original"]
 
 
 def test_a_copy_of_a_held_out_part_does_not_train(archive):

@@ -138,3 +138,20 @@ def test_predictions_may_be_empty_or_have_gaps(guess, accuracy):
     assert result.summary["accuracy"] == accuracy
     assert result.scored().coverage[-1] == pytest.approx((100, accuracy))
     assert "confusion-teacher.png" in draw_plots({"teacher": result}, PHASES, {})
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_kappa_is_scikit_learns_and_durations_are_sums(seed):
+    true, said = np.random.default_rng(seed).integers(0, 4, (2, 12)).repeat([3, 5, 8] * 4, axis=1)
+    found = score({"a": timeline(true, 1)}, {"a": timeline(said, 1)}, PHASES)
+    assert found.by_video["kappa"][0] == pytest.approx(sk.cohen_kappa_score(true, said))
+    gaps = np.bincount(said, minlength=4) - np.bincount(true, minlength=4)
+    assert found.by_video["duration_error"][0] == pytest.approx(abs(gaps[[*{*true, *said}]]).mean())
+    assert found.by_phase["duration_bias"].tolist() == gaps[np.unique(true)].tolist()
+
+
+def test_a_boundary_is_matched_to_the_nearest_change_into_its_phase():
+    true = np.repeat([0, 1, 2, 3], [10, 10, 10, 10])
+    said = np.repeat([0, 1, 0, 1, 3], [2, 1, 10, 12, 15])
+    [row] = score({"a": timeline(true, 1)}, {"a": timeline(said, 1)}, PHASES).by_video.itertuples()
+    assert (row.boundary_error, row.missed_boundaries) == ((3 + 5) / 2, 1)

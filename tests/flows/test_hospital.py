@@ -54,6 +54,8 @@ def test_an_intake_alone_brings_the_report_and_the_tables_up_to_date(workspace_c
     change_settings(root, intake={"poll_seconds": 1, "settle_seconds": 1})
     add_video(root, "arrived", 1)
     (root / "data/videos/broken.mp4").write_text("not a video")
+    blank = ["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "color=black:64x64:1:d=30"]
+    subprocess.run([*blank, root / "data/videos/blank.mp4"], check=True)
     (root / "data/videos.csv").write_text("video,split,Grade\nsynthetic03,test,\narrived,,resident")
 
     server = Server(root, **hospital)
@@ -62,6 +64,7 @@ def test_an_intake_alone_brings_the_report_and_the_tables_up_to_date(workspace_c
         until(lambda: any(line.startswith("Labelled arrived") for line in server.log(run)))
         assert (run["state_type"], run["state_name"]) == ("COMPLETED", "Completed with problems")
         assert run["state"]["message"].startswith("5 labelled.")
+        until(lambda: any(line.startswith("Set aside blank: ") for line in server.log(run)))
         assert any(line.startswith("data/videos/broken.mp4: ") for line in server.log(run))
 
         with contextlib.chdir(root):

@@ -60,10 +60,9 @@ def test_gaps_figures_and_changes_reach_the_outputs(tmp_path, monkeypatch, capsy
         seconds = labels(name).eval("seconds = end - start").groupby("phase").seconds.sum()
         assert rows[seconds.index].sum().to_dict() == pytest.approx(seconds.to_dict())
     estimate = json.loads(workspace.METRICS.read_text())["estimate"]
-    figures = cases.groupby("video").expected_accuracy.mean().dropna()
-    assert list(figures.index) == ["synthetic03", "synthetic04", "synthetic05"]
+    assert {*cases.video[cases.source == "teacher"]} == {f"synthetic0{n}" for n in (3, 4, 5)}
     assert estimate["low"] < estimate["accuracy"] < estimate["high"]
-    assert estimate["accuracy"] == pytest.approx(figures.mean(), abs=0.1)
+    assert estimate["basis"] == "cross_validation"
 
     video = workspace.VIDEOS / "synthetic03.mp4"
     live = CliRunner().invoke(app, ["live", str(video), "--model", str(workspace.MODEL)])

@@ -104,7 +104,7 @@ def test_sorting_and_filtering(tab):
 
 
 def test_gaps_outside_views_and_several_operations(visit):
-    cases = Case(20, 40, 81, ("several_operations",)), Case(60, 100, 55, ("doubtful",))
+    cases = Case(20, 40, ("several_operations",)), Case(60, 100, ("ends_early",))
     labels = guess((20, None), (40, "Open"), (60, None), (100, "Cut"))
     videos = [
         labelled("two", labels, cases=cases, outside=(Stretch(45, 55),)),
@@ -123,13 +123,13 @@ def test_gaps_outside_views_and_several_operations(visit):
         "An outside view",
     ]
     assert row(tab, "two").locator(".operation").all_text_contents() == [
-        "Operation 1 of 2, 0:20 to 0:40 · 81% expected",
-        "DoubtfulOperation 2 of 2, 1:00 to 1:40 · 55% expected",
+        "Operation 1 of 2, 0:20 to 0:40",
+        "Ends earlyOperation 2 of 2, 1:00 to 1:40",
     ]
     row(tab, "none").get_by_role("button").focus()
     tab.keyboard.press("Tab")
     assert tab.text_content("#tip") == "No operation"
-    tab.select_option("[name=show]", "doubtful")
+    tab.select_option("[name=show]", "flagged")
     assert names(tab) == ["two"]
 
 

@@ -13,7 +13,7 @@ from surgphase.archive.operations import assemble
 from surgphase.core import workspace
 from surgphase.pipeline.manifests import Case
 from surgphase.report.cases import case_rows
-from surgphase.report.durations import comparisons, duration_errors, outliers, spreads
+from surgphase.report.durations import Means, outliers, spreads
 from surgphase.report.tables import write_cases
 from surgphase.video.recording import Recording
 
@@ -22,7 +22,7 @@ SEVERAL = ("several_operations",)
 DOUBLE = labelled(
     "double",
     timeline((10, "Cut"), (30, "Close"), (35, "Cut"), (90, None), (100, "Open"), (160, "Cut")),
-    cases=(Case(0, 35, 81.26, (*SEVERAL, "starts_late")), Case(90, 160, None, SEVERAL)),
+    cases=(Case(0, 35, (*SEVERAL, "starts_late")), Case(90, 160, SEVERAL)),
 )
 
 
@@ -61,12 +61,12 @@ def test_a_row_an_operation_with_the_users_own_columns(here):
     videos = [cutting("plain", 5), DOUBLE, labelled("nothing", timeline(), duration=9)]
     write_cases(case_rows(videos, columns), [*PHASES, "end"])
     assert workspace.CASES.read_text().splitlines() == [
-        "video,start,end,Open,Cut,Close,end (phase),expected_accuracy,flags,cut_off,"
+        "video,start,end,Open,Cut,Close,end (phase),split,source,flags,cut_off,"
         "Grade,start (videos.csv),BMI,ID,Grade 6,column 7",
-        "double,0,35,0.0,15.0,20.0,0.0,81.3,several_operations starts_late,Cut,"
+        "double,0,35,0.0,15.0,20.0,0.0,train,manual,several_operations starts_late,Cut,"
         "'=1+1,08:00,-1.50,007,x,y",
-        "double,90,160,10.0,60.0,0.0,0.0,,several_operations,,'=1+1,08:00,-1.50,007,x,y",
-        "plain,0,65,60.0,5.0,0.0,0.0,,,,,,,,,",
+        "double,90,160,10.0,60.0,0.0,0.0,train,manual,several_operations,,'=1+1,08:00,-1.50,007,x,y",
+        "plain,0,65,60.0,5.0,0.0,0.0,train,teacher,,,,,,,,",
     ]
     first = pd.read_parquet("outputs/cases.parquet").iloc[0]
     assert first[["Grade", "BMI", "ID"]].tolist() == ["=1+1", -1.5, "007"]
@@ -89,12 +89,11 @@ def test_flagged_and_cut_off_durations_are_left_out():
         DOUBLE,
         cutting("whole", 100),
         cutting("early", 7, flags=("ends_early",)),
-        cutting("unsure", 9000, flags=("doubtful",)),
         cutting("odd", 9000, unfamiliar="it is blank"),
     ]
     found = spreads(case_rows(videos, {}), PHASES)
     assert (found["Cut"].counted, found["Cut"].quantiles[1:4]) == (2, [70, 80, 90])
-    assert found["Cut"].left_out == {"cut off": 2, "doubtful": 1, "unfamiliar": 1}
+    assert found["Cut"].left_out == {"cut off": 2, "unfamiliar": 1}
     assert (found["Open"].counted, found["Close"].quantiles[2]) == (3, 20)
 
 
@@ -111,41 +110,65 @@ def test_outliers():
     ]
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_groups_have_the_intervals_that_scipy_gives(seed):
+def compared(videos, columns):
+    return Means(case_rows(videos, columns), []).comparisons(PHASES)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_annotated_groups_have_the_intervals_that_scipy_gives(seed):
     rng = np.random.default_rng(seed)
-    seconds = {"Resident": rng.lognormal(6.5, 0.6, 4 + seed), "b": rng.lognormal(6, 0.3, 9)}
+    seconds = {"Resident": rng.normal(900, 20, 4 + seed), "b": rng.normal(900, 10, 9)}
     videos, columns = [DOUBLE], {"double": {"grade": "b"}}
     for grade, values in seconds.items():
         for number, value in enumerate(values):
-            videos.append(cutting(name := f"{grade}{number}", value))
-            spelling = grade.upper() if number else grade
-            columns[name] = {"grade": spelling, "note": name, "age": str(len(videos))}
-    found = comparisons(case_rows(videos, columns), PHASES)
+            videos.append(labelled(name := f"{grade}{number}", timeline((value, "Cut"))))
+            columns[name] = {"grade": grade.upper() if number else grade, "age": str(len(videos))}
+    found = compared(videos, columns)
 
-    resident, other = found["grade"]["Cut"]
-    own, rest = map(np.log, seconds.values())
-    alone, welch = stats.ttest_1samp(own, 0), stats.ttest_ind(own, rest, equal_var=False)
+    resident, other = found["grade"].phases["Cut"]
+    own, rest = seconds.values()
     assert (resident.name, resident.counted, other.counted) == ("Resident", 4 + seed, 9)
-    assert resident.typical.value == pytest.approx(stats.gmean(seconds["Resident"]), 1e-4)
-    assert resident.typical.bounds == pytest.approx(np.exp(alone.confidence_interval()), 1e-4)
-    assert resident.ratio.bounds == pytest.approx(np.exp(welch.confidence_interval()), 1e-4)
-    assert resident.differs == (welch.pvalue < 0.05)
-    assert not any(group.differs for group in found["grade"]["Open"])
-    assert found["note"] == {}
-    assert [group.name.split()[0] for group in found["age"]["Cut"]] == ["up", "over"]
+    assert resident.mean.basis == "annotations"
+    assert resident.mean.bounds == pytest.approx(stats.ttest_1samp(own, 0).confidence_interval())
+    welch = stats.ttest_ind(np.log(own), np.log(rest), equal_var=False).confidence_interval()
+    assert resident.ratio_bounds == pytest.approx(np.exp(welch), 1e-3)
+    assert [group.name.split()[0] for group in found["age"].phases["Cut"]] == ["up", "over"]
 
 
-def test_errors_in_durations_come_from_whole_annotations_that_the_teacher_had_not_seen():
-    truth = timeline((60, "Open"), (200, "Cut"))
-    videos = [
-        labelled(f"v{end}", truth, unseen=timeline((end, "Open"), (190, "Cut"), (200, "Close")))
-        for end in (55, 70, 100)
-    ]
-    moments = timeline((1, "Open")).over(timeline((200, "Cut"), source="teacher"))
-    videos += [labelled("seen", truth), labelled("moments", moments, unseen=truth)]
-    assert {k: (v.videos, v.typical, v.worst) for k, v in duration_errors(videos).items()} == {
-        "Open": (3, 10, 40),
-        "Cut": (3, 20, 50),
-        "Close": (3, 10, 10),
+def test_the_machines_groups_have_no_interval_and_unlike_labelling_is_named():
+    videos = [cutting(f"m{n}", 100 + n) for n in range(4)]
+    videos += [labelled(f"p{n}", timeline((100 + n, "Cut"))) for n in range(4)]
+    columns = {
+        v.entry.name: {"who": v.entry.name[0], "side": "ab"[n % 2], "ID": f"P{n}", "site": "x"}
+        for n, v in enumerate(videos)
     }
+    found = compared(videos, columns)
+    machine, person = found["who"].phases["Cut"]
+    assert (machine.mean.basis, machine.mean.bounds, machine.ratio_bounds) == (
+        "machine",
+        None,
+        None,
+    )
+    assert person.mean.bounds and machine.ratio == pytest.approx(1)
+    assert [each.remark for each in found.values()] == [
+        "The machine labelled 100% of “m”, and 0% of “p”.",
+        "",
+        "half of its values or more occur only once, as names and dates do",
+        "it has the same value wherever it is filled in",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("parts", "source"),
+    [
+        ({"manual": 99, "teacher": 100}, "manual"),
+        ({"manual": 50, "reviewed": 100}, "reviewed"),
+        ({"reviewed": 1, "teacher": 100}, "mixed"),
+        ({"teacher": 100}, "teacher"),
+    ],
+)
+def test_an_operations_source(parts, source):
+    labels = timeline()
+    for who, end in parts.items():
+        labels = labels.over(timeline((end, "Cut"), source=who))
+    assert case_rows([labelled("a", labels)], {})[0].source == source

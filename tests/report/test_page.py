@@ -12,7 +12,7 @@ from scipy.stats import ttest_rel
 
 from surgphase.core import workspace
 from surgphase.evaluation.metrics import evaluate
-from surgphase.pipeline.manifests import ALONE, Estimate
+from surgphase.pipeline.manifests import ALONE, Estimate, Evaluated
 from surgphase.report.charts import Axis, benefit
 from surgphase.report.findings import read_study
 from surgphase.report.page import SETTINGS, page
@@ -45,9 +45,10 @@ def test_the_summary_has_one_figure_which_is_the_estimate():
     folds = evaluate({"a": TRUTH, "b": TRUTH}, {"a": right(60), "b": right(70)}, PHASES).scored()
     tested = with_scores(teacher=[85, 95], student=[70, 80], **{ALONE: [60, 70]})
     for found in (tested, findings(POOL, PHASES, cross_validated=folds)):
-        estimated = replace(found, estimate=Estimate(79.6, 71, 99.7))
+        estimated = replace(found, estimate=Estimate(79.6, 71, 99.7, "cross_validation", "On two."))
         assert re.findall(r"\S+%", says(estimated, "summary")) == ["80%", "71%", ">99%"]
-        assert "about 12 minutes in each hour" in says(estimated, "trust")
+        assert "On two. For a figure to publish, audit" in says(estimated, "trust")
+        assert "not a random sample" in says(estimated, "methods")
         assert "not your archive" in says(estimated, "scores")
 
         assert "Not known The evidence is too thin" in says(found, "trust")
@@ -57,9 +58,13 @@ def test_the_summary_has_one_figure_which_is_the_estimate():
     assert "Nothing to judge" in says(findings(POOL[:1], PHASES), "trust")
 
 
-def test_advice_follows_the_expected_accuracy_and_not_the_confidence():
-    sure = labelled("new", timeline((600, "Cut", 0.9), source="teacher"), expected=45)
-    assert "About 5:30 of the teacher's 10:00" in says(findings([POOL[0], sure], PHASES), "review")
+def test_without_an_audit_it_leads_to_one_and_vouches_for_no_duration():
+    found = findings(POOL, PHASES)
+    assert "choose Audit" in says(found, "audit")
+    assert "--operations 15" in says(found, "audit-operations")
+    assert "Cut 2 1:15 (not audited)" in says(found, "durations")
+    methods = says(found, "methods")
+    assert re.search("2 operations .* surgphase 1.2.3 .* 1 were annotated .* not measured", methods)
 
 
 def test_it_is_dated_and_says_what_an_intake_left_as_it_was():
@@ -76,16 +81,16 @@ def test_durations_name_outliers_groups_and_what_is_left_out():
 
     videos = [video(f"v{seconds}", seconds) for seconds in (50, 60, 60, 70, 120, 600)]
     columns = {v.entry.name: {"grade": "ab"[i // 3], "ID": f"P-{i}"} for i, v in enumerate(videos)}
-    videos += [video("unsure", 900, flags=("doubtful",)), video("late", 9, flags=("starts_late",))]
+    videos += [video("odd", 9, unfamiliar="it is blank"), video("late", 9, flags=("starts_late",))]
     found = findings(videos, PHASES, columns=columns)
     assert "Cut longest first 6 2 1:05" in says(found, "spreads")
     assert re.search(
         r"short v600 Cut took 10:00, 9.2 times the median\. These", says(found, "outliers")
     )
     assert re.search(
-        "late Cut : cut off .* unsure All phases: it is doubt", says(found, "left-out")
+        "late Cut : cut off .* odd All phases: it is unfamiliar", says(found, "left-out")
     )
-    assert re.search(r"By grade .* Cut a 3 0:56 \(0:43 to 1:13\)", says(found, "durations"))
+    assert re.search(r"By grade .* Cut a 3 0:57 \(not audited\) . 0.22 b", says(found, "durations"))
     assert "P-1" not in page(found)
 
 
@@ -107,7 +112,8 @@ def test_whether_the_teacher_helped(taught, alone, verdict):
 
 def test_without_a_comparison_it_says_why():
     assert "Not known Only annotated test videos" in says(findings(POOL, PHASES), "benefit")
-    assert "Nothing to add" in says(findings(POOL, PHASES, teacher_added_labels=False), "benefit")
+    untaught = findings(POOL, PHASES, evaluated=Evaluated({}, [], {}, {}, taught=False))
+    assert "Nothing to add" in says(untaught, "benefit")
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -121,7 +127,7 @@ def test_noise_is_what_a_paired_t_test_says(seed):
     assert interval == pytest.approx(expected.confidence_interval())
 
 
-def test_next_steps_name_the_doubtful_the_unfamiliar_and_the_unseen():
+def test_next_steps_name_the_unchecked_the_unfamiliar_and_the_unseen():
     odd = labelled("bars", timeline((900, "Cut", 0.1), source="teacher"), unfamiliar="it is blank")
     steps = says(findings([*POOL, odd], PHASES), "next")
     assert re.search("unfamiliar video .* bars It is blank.* shows this phase .* 3 Close", steps)

@@ -24,8 +24,8 @@ def test_videos_are_ranked_by_the_time_expected_to_be_wrong():
         ]
     )
     assert [each.name for each in ranked] == ["long", "doubtful", "mostly annotated", "sure"]
-    assert [each.wrong_seconds for each in ranked] == pytest.approx([600, 240, 36, 6])
-    assert "40%" in ranked[1].reason
+    assert [each.doubt for each in ranked] == pytest.approx([600, 240, 36, 6])
+    assert "10:00" in ranked[1].reason and "%" not in ranked[1].reason
     assert ranked[1].doubts[0].start == 590
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from surgphase.archive.audit import Audit
 from surgphase.archive.operations import Entry, Operation
+from surgphase.audit.design import Design
 from surgphase.config.params import make_params
 from surgphase.core.timeline import Segment, Timeline
 from surgphase.evaluation.metrics import evaluate
@@ -43,15 +45,11 @@ def random_timeline(rng, phases, duration, segments, source):
     )
 
 
-def labelled(
-    name, labels, split="train", unfamiliar="", doubts=None, flags=(), expected=None, **more
-):
+def labelled(name, labels, split="train", unfamiliar="", doubts=None, flags=(), **more):
     """With one operation from its first label to its last, unless `cases` says otherwise."""
     end = labels.segments[-1].end if labels.segments else 0
     flags += ("unfamiliar",) * bool(unfamiliar)
-    more.setdefault(
-        "cases", tuple(Case(s.start, end, expected, flags) for s in labels.segments[:1])
-    )
+    more.setdefault("cases", tuple(Case(s.start, end, flags) for s in labels.segments[:1]))
     own = tuple(each for each in labels.segments if each.source != "teacher")
     operation = Operation(name, more.pop("duration", end), split, Timeline(own) if own else None)
     if doubts is None:
@@ -84,6 +82,7 @@ def findings(videos, phases, predicted=None, **changes):
         videos=videos,
         columns={},
         estimate=None,
+        design=Design(videos, Audit(), {}),
         base=None,
         written=date(2030, 3, 9),
         full_run=True,
@@ -91,11 +90,10 @@ def findings(videos, phases, predicted=None, **changes):
         miniset=[each for each in operations.values() if each.split == "train" and each.timeline],
         evaluated=evaluated,
         cross_validated=None,
-        teacher_added_labels=True,
         curves=dict.fromkeys(["cnn", *predicted, *(["extractor"] * ("arst" in predicted))], curve),
         study={},
         problems=[],
-        versions={"surgphase": "1.2.3"},
+        versions={"surgphase": "1.2.3", "torch": "4.5"},
     )
     return replace(found, **changes)
 

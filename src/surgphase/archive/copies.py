@@ -15,11 +15,12 @@ COPY = "it is an exact copy of"
 
 
 def drop_copies(
-    videos: Sequence[Video], stated: Container[str]
+    videos: Sequence[Video], stated: Container[str], known: Container[Path]
 ) -> tuple[list[Video], list[Problem], list[Problem]]:
     """The videos to keep, then the blocking problems, then the others.
 
-    `stated` holds the names whose split was written down, and is not just the default.
+    `stated` holds the names whose split was written down, and is not just the default. `known`
+    holds the files that earlier runs have used.
     """
     parts = [part for video in videos for part in video.recording.parts]
     # Recorders cut files at a fixed size, so a glance spares hashing many that differ.
@@ -33,11 +34,11 @@ def drop_copies(
     def footage(video: Video) -> list[str | Path]:
         return [ids.get(part, part) for part in video.recording.parts]
 
-    def preference(video: Video) -> tuple[bool, int, bool, bool, int, str]:
+    def preference(video: Video) -> tuple[bool, int, bool, bool, bool, int, str]:
         # A copy's name tends to be the longer: "case1 (2)", "backup/case1".
         name, count = video.name, len(video.recording.parts)
-        unlabelled = video.timeline is None
-        return video.split == "train", -count, unlabelled, name not in stated, len(name), name
+        lacks = video.timeline is None, name not in stated, video.recording.parts[0] not in known
+        return video.split == "train", -count, *lacks, len(name), name
 
     owners: dict[str | Path, tuple[Video, Path]] = {}
     dropped = set()

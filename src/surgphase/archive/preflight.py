@@ -15,6 +15,7 @@ from rich.cells import cell_len
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from surgphase.archive.disagreement import odd_orders
 from surgphase.archive.identity import Memo, content_id
 from surgphase.archive.inventory import Inventory
 from surgphase.archive.listing import Split
@@ -63,6 +64,8 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
         text = "The disk is too small. Free some space, or lower video.fps in params.yaml."
         stops.append(Problem("", text))
 
+    odd = odd_orders({video.name: video.timeline for video in taught if video.timeline})
+    verdict = "Nothing stops the run" if odd else "No problems"
     paragraphs: list[Iterable[str]] = [
         _splits(found.videos),
         _joined(found.videos),
@@ -75,12 +78,13 @@ def preflight(found: Inventory, params: Params) -> tuple[list[str], list[Problem
             "Assumed, and worth a look (`--boundaries` lists the annotations as read):",
             [str(each) for each in found.remarks],
         ),
+        _titled("Unlike the other annotations:", [f"{name}: {text}" for name, text in odd.items()]),
         _titled("Set aside, while the rest goes on:", [str(each) for each in found.problems]),
         _titled(
             "Training cannot start until these are mended:",
             [str(each).removeprefix(": ") for each in stops],
         ),
-        [] if stops or found.problems else ["No problems. Start with `dvc repro`."],
+        [] if stops or found.problems else [f"{verdict}. Start with `dvc repro`."],
     ]
     lines = [line for each in map(list, paragraphs) if each for line in (*each, "")]
     return lines[:-1], stops
@@ -248,7 +252,7 @@ def _cost(videos: Sequence[Video], miniset: Sequence[Video], params: Params) -> 
 
 def _teachers_videos(pool: Sequence[Video], params: Params) -> list[Video]:
     first = annotate_first({video.name: video.facts.duration for video in pool}, params.seed)
-    annotated = [_operation(video) for video in pool if video.timeline]
+    annotated = [_operation(video) for video in pool if video.timeline and not video.blind]
     chosen = {each.id for each in teachers_videos(annotated, first, params)}
     return [video for video in pool if video.name in chosen]
 

@@ -4,6 +4,7 @@ import typer
 
 from surgphase.cli.admin import check, confirm, demo, init, purge, recover
 from surgphase.cli.annotate import annotate
+from surgphase.cli.audit import audit
 from surgphase.cli.cut import cut
 from surgphase.cli.inference import live, predict
 from surgphase.cli.review import review
@@ -22,6 +23,7 @@ app.command()(init)
 app.command()(check)
 app.command()(confirm)
 app.command()(annotate)
+app.command()(audit)
 app.command()(cut)
 app.command()(purge)
 app.command()(recover)

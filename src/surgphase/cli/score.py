@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
+from surgphase.cli.printing import say
 from surgphase.core import workspace
 from surgphase.errors import UserError
 lazy from surgphase.config.params import make_params, read_params
 lazy from surgphase.config.sections import LabelSettings
 lazy from surgphase.core.timeline import NO_OPERATION, clock
 lazy from surgphase.evaluation import metrics
-lazy from surgphase.evaluation.metrics import PHASE_SCORES, Scores
+lazy from surgphase.evaluation.metrics import AGREEMENT, PHASE_SCORES, Scores
 lazy from surgphase.labels.compare import compare
 
 TITLES = {"f1": "F1", "jaccard": "Jaccard", "f1_10": "F1@10", "f1_25": "F1@25", "f1_50": "F1@50"}
@@ -53,7 +54,9 @@ def score(
             err=True,
         )
     if as_json:
-        typer.echo(json.dumps(scores.summary, indent=2))
+        videos = scores.by_video
+        rows = [dict(zip(videos, row, strict=True)) for row in metrics.records(videos)]
+        typer.echo(json.dumps(scores.summary | _agreement(scores) | {"by_video": rows}, indent=2))
     else:
         _show(scores)
 
@@ -74,8 +77,13 @@ def _settings() -> tuple[list[str], LabelSettings]:
     return [], make_params().labels
 
 
-def _show(scores: Scores) -> None:
+def _agreement(scores: Scores) -> dict[str, object]:
+    """Means over the videos that have each figure."""
+    means = scores.by_video[AGREEMENT].mean().to_frame().T
+    return dict(zip(AGREEMENT, metrics.records(means)[0], strict=True))
 
+
+def _show(scores: Scores) -> None:
     count = len(scores.by_video)
     spread = ["accuracy", *PHASE_SCORES] if count > 1 else []
     typer.echo(f"Percent, over {count} video{'s (mean ± standard deviation)' if spread else ''}\n")
@@ -83,4 +91,8 @@ def _show(scores: Scores) -> None:
         deviation = f" ± {scores.deviation[key]:.2f}" if key in spread else ""
         typer.echo(f"{TITLES.get(key, key):<11}{value:7.2f}{deviation}")
     by_phase = scores.by_phase.drop(columns="seconds").rename(columns=TITLES)
-    typer.echo("\n" + by_phase.to_string(index=False, float_format="{:.2f}".format))
+    by_video = scores.by_video[["video", "accuracy", "f1", *AGREEMENT]].rename(columns=TITLES)
+    for table in (by_phase, by_video):
+        say("", *table.to_string(index=False, na_rep="-", float_format="{:.2f}".format).split("\n"))
+    means = (f"{key} {value:.2f}" for key, value in _agreement(scores).items() if value is not None)
+    say("", f"Means: {', '.join(means)}.", "Errors and bias are in seconds, and kappa is Cohen's.")

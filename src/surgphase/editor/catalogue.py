@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from surgphase.archive.audit import audit_table
 from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import Inventory, inspect_data
 from surgphase.archive.operations import Video
@@ -24,6 +26,7 @@ from surgphase.editor.phases import set_phases
 from surgphase.errors import UserError
 from surgphase.labels.matching import Videos
 from surgphase.pipeline.manifests import ESTIMATE, LABELLED, Estimate, Labelled
+from surgphase.review.candidates import last_run
 from surgphase.review.storing import review_file
 from surgphase.video.recording import VideoError
 
@@ -70,7 +73,7 @@ class Catalogue:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._snapshot: Snapshot | None = None
-        self._seen: dict[Path, _Status] = {}  # Settings, annotations and the last run
+        self._seen: dict[Path, object] = {}  # Settings, annotations and the last run
         self._footage: dict[Path, _Status] = {}
         self._own: set[Path] = set()  # Where the editor writes each video's review
         self._reviews: dict[str, tuple[_Status, Timeline | None]] = {}
@@ -130,12 +133,6 @@ class Catalogue:
         return self._snapshot
 
 
-def last_run() -> list[Labelled]:
-    with suppress(FileNotFoundError, ValidationError):
-        return LABELLED.read()
-    return []
-
-
 def last_estimate() -> Estimate | None:
     with suppress(FileNotFoundError, ValidationError):
         return ESTIMATE.read()
@@ -183,13 +180,23 @@ def other_settings(params: Params) -> bool:
     return True
 
 
-def _watched(reviews: set[Path]) -> dict[Path, _Status]:
+def _watched(reviews: set[Path]) -> dict[Path, object]:
     """Reviews are left out: they change with each edit, and are read when they are needed."""
     paths = [workspace.PARAMS, workspace.LISTING, workspace.HIDDEN, RATE.path, LABELLED.path]
     for parent, folders, files in os.walk(workspace.ANNOTATIONS):
         folders[:] = [name for name in folders if name[0] != "."]
         paths += [Path(parent, n) for n in files if n[0] != "."]
-    return {path: _status(path) for path in paths if path not in reviews}
+    drawn = {workspace.AUDIT: _drawn(_status(workspace.AUDIT))}
+    return {path: _status(path) for path in paths if path not in reviews} | drawn
+
+
+@lru_cache(1)
+def _drawn(status: _Status) -> object:
+    """The audit's operations. Its moments change with each answer, and matter to no other page."""
+    with suppress(UserError):
+        table = audit_table()[1]
+        return [row.cells for row in table.rows if not row.cell(table.column("time"))]
+    return status
 
 
 def _status(path: Path) -> _Status:

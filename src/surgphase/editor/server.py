@@ -15,6 +15,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from surgphase.editor import audit
 from surgphase.editor.api import routes
 from surgphase.editor.catalogue import Catalogue, UnknownVideo
 from surgphase.editor.footage import Footage
@@ -100,6 +101,7 @@ def create_app(catalogue: Catalogue, token: str) -> FastAPI:
     )
     app.add_middleware(Guard, token=token)
     app.include_router(routes(catalogue, footage, updater), prefix=f"/{token}/api")
+    app.include_router(audit.routes(catalogue), prefix=f"/{token}/api")
     for folder in _FOLDERS:
         app.mount(f"/{token}/{folder}", StaticFiles(directory=_PACKAGE / folder))
     for kind in (UserError, OSError, Conflict, RequestValidationError, Exception):
@@ -108,6 +110,10 @@ def create_app(catalogue: Catalogue, token: str) -> FastAPI:
     @app.get(f"/{token}/")
     def page() -> FileResponse:
         return FileResponse(_PACKAGE / _FOLDERS[0] / "index.html")
+
+    @app.get(f"/{token}/audit")
+    def audit_page() -> FileResponse:
+        return FileResponse(_PACKAGE / _FOLDERS[0] / "audit.html")
 
     @app.get(f"/{token}/results/{{name}}")
     def result(name: str) -> FileResponse:

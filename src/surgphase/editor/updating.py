@@ -24,14 +24,14 @@ from surgphase.core.manifest import Manifest
 from surgphase.core.processes import is_alive
 from surgphase.core.progress import VARIABLE, parse_progress
 from surgphase.core.workspace import UPDATE_LOG, UPDATE_STATUS
-from surgphase.editor.catalogue import last_estimate, last_run, stages_in
+from surgphase.editor.catalogue import last_estimate, stages_in
 from surgphase.errors import UserError
 from surgphase.pipeline.estimate import changed_seconds
 from surgphase.pipeline.manifests import Estimate, Labelled
+from surgphase.review.candidates import last_run
 
 NAMED = 5  # Of the videos that changed most
 POLL_SECONDS = 1
-UNEXPLAINED = f"it failed for a reason that is not in your files. {UPDATE_LOG} has the details."
 
 _STAGE = re.compile(r"^(?:Running stage|Stage) '(.+?)'", re.MULTILINE)
 _USERS_ERROR = re.compile(r"^error: (?:\[Errno \d+\] )?(.*(?:\n  .*)*)", re.MULTILINE)
@@ -142,8 +142,13 @@ def _update() -> Status:
             outcome = compare(labelled, last_run(), estimate, last_estimate())
             return Status("done", 1, outcome=outcome)
         if _REFUSAL not in (log := _read_log()):  # Otherwise another run got in first.
-            reason = match[1] if (match := _USERS_ERROR.search(log)) else UNEXPLAINED
-            return replace(advanced(status, log, stages), state="failed", detail=reason, process=0)
+            reached = advanced(status, log, stages)
+            return Status("failed", reached.share, reached.stage, why_failed(log))
+
+
+def why_failed(log: str) -> str:
+    match = _USERS_ERROR.search(log)
+    return match[1] if match else f"it failed unexpectedly. {UPDATE_LOG} has the details."
 
 
 def advanced(status: Status, log: str, stages: int) -> Status:

@@ -1,5 +1,6 @@
 """Strict scores, exact in time: no sampling, and no allowance around a change of phase."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from surgphase.evaluation.confidence import accuracy_by_coverage, calibration_er
 
 PHASE_SCORES = ["precision", "recall", "f1", "jaccard"]
 OVERLAPS = {"f1_10": 0.10, "f1_25": 0.25, "f1_50": 0.50}
+AGREEMENT = ["kappa", "boundary_error", "missed_boundaries", "duration_error"]
 NO_PREDICTION = "(none)"
 
 Indices = NDArray[np.int64]
@@ -22,7 +24,7 @@ Seconds = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Scores:
-    """Every score is in percent."""
+    """Scores are in percent, but for kappa. Errors are in seconds."""
 
     summary: dict[str, float]
     """Means over videos, but for segmental F1, which pools its counts, and `false_phase`.
@@ -33,9 +35,10 @@ class Scores:
     """The sample standard deviation over videos of each score in `summary`; NaN for one video."""
     by_video: pd.DataFrame
     """`video`, `seconds`, the summary's means, `macro_f1`, which unlike `f1` also counts the
-    phases that are only predicted, and `false_phase_seconds`."""
+    phases that are only predicted, `false_phase_seconds`, and `AGREEMENT`, which may be NaN."""
     by_phase: pd.DataFrame
-    """`phase`, `videos`, `seconds` and `PHASE_SCORES`, over the videos that have the phase."""
+    """`phase`, `videos`, `seconds` and `PHASE_SCORES`, over the videos that have the phase, and
+    `duration_bias` and `duration_error`, over those in which either side has it."""
     confusion: pd.DataFrame
     """`truth`, `predicted` and `seconds`, for the pairs that occur."""
     unscored: float
@@ -50,7 +53,7 @@ def score(
     Where the truth says that there is no operation, a phase is wrong and a gap earns nothing, so
     that padding a recording cannot raise its scores.
     """
-    videos, phase_rows = [], []
+    videos, phase_rows, errors = [], [], []
     none = len(phases)  # The last row is no operation, and the last column no prediction.
     confusion = np.zeros((none + 1, none + 1))
     hits, segments, unscored = np.zeros(len(OVERLAPS)), 0, 0.0
@@ -75,6 +78,7 @@ def score(
         edit, found, count = _segment_scores(np.where(true < none, true, -1), pred, seconds)
         hits += found
         segments += count
+        errors.append(pd.Series(claimed - actual, phases)[actual + claimed > 0])
         videos.append(
             [
                 name,
@@ -85,23 +89,28 @@ def score(
                 *(200 * found / count),
                 by_phase[actual + claimed > 0, PHASE_SCORES.index("f1")].mean(),
                 false_phase,
+                _kappa(matrix),
+                *_boundary_errors(true, pred, seconds, none),
+                errors[-1].abs().mean(),
             ]
         )
     if not videos:
         raise ValueError("the truth labels no time")
 
     keys = ["accuracy", *PHASE_SCORES, "edit", *OVERLAPS]
-    columns = ["video", "seconds", *keys, "macro_f1", "false_phase_seconds"]
+    columns = ["video", "seconds", *keys, "macro_f1", "false_phase_seconds", *AGREEMENT]
     by_video = pd.DataFrame(videos, columns=columns)
     pooled = dict(zip(OVERLAPS, (200 * hits / segments).tolist(), strict=True))
     if confusion[none].any():
         pooled["false_phase"] = float(100 * confusion[none, :none].sum() / confusion[none].sum())
     rows, columns = [*phases, NO_OPERATION], [*phases, NO_PREDICTION]
+    gaps = pd.DataFrame(errors)
+    durations = pd.DataFrame({"duration_bias": gaps.mean(), "duration_error": gaps.abs().mean()})
     return Scores(
         summary={key: float(by_video[key].mean()) for key in keys} | pooled,
         deviation={key: float(by_video[key].std()) for key in keys},
         by_video=by_video,
-        by_phase=_over_videos(phase_rows, phases),
+        by_phase=_over_videos(phase_rows, phases).join(durations, "phase"),
         confusion=pd.DataFrame(
             [(rows[t], columns[p], confusion[t, p]) for t, p in np.argwhere(confusion)],
             columns=["truth", "predicted", "seconds"],
@@ -125,6 +134,32 @@ def _phase_scores(right: Seconds, actual: Seconds, claimed: Seconds) -> NDArray[
     """[phases, PHASE_SCORES]. Nothing out of nothing is 0."""
     wholes = np.stack([claimed, actual, (actual + claimed) / 2, actual + claimed - right], axis=1)
     return 100 * right[:, None] / np.where(wholes > 0, wholes, 1)
+
+
+def _kappa(confusion: Seconds) -> float:
+    """Cohen's, over the time that accuracy counts. NaN if both sides give it all one phase."""
+    shares = confusion.copy()
+    shares[-1, -1] = 0
+    shares /= shares.sum()
+    chance = float(shares.sum(0) @ shares.sum(1))
+    return (float(shares.trace()) - chance) / (1 - chance) if chance < 1 - 1e-12 else math.nan
+
+
+def _boundary_errors(
+    true: Indices, pred: Indices, seconds: Seconds, none: int
+) -> tuple[float, int]:
+    """The mean time from each true change to the nearest predicted change into the same phase.
+
+    Also the number of changes for which there is none. Unlabelled time does not count.
+    """
+    times, gaps = seconds.cumsum(dtype=float)[:-1], []
+    changes = (true[1:] != true[:-1]) & (true[1:] < none)
+    for time, phase in zip(times[changes], true[1:][changes], strict=True):
+        gaps.append(
+            abs(times[(pred[1:] == phase) & (pred[:-1] != phase)] - time).min(initial=np.inf)
+        )
+    found = [each for each in gaps if each < np.inf]
+    return float(np.mean(found)) if found else math.nan, len(gaps) - len(found)
 
 
 def _over_videos(rows: list[list[object]], phases: Sequence[str]) -> pd.DataFrame:
@@ -214,10 +249,17 @@ def caption(model: str, delays: Mapping[str, float]) -> str:
     return f"{model} ({delays[model]:g} s delay)" if model in delays else model
 
 
+def records(table: pd.DataFrame) -> list[list[object]]:
+    """Its rows, with None for NaN."""
+    return [
+        [None if pd.isna(cell) else cell for cell in row] for row in table.itertuples(index=False)
+    ]
+
+
 def table_texts(results: Mapping[str, Evaluation]) -> dict[str, str]:
     """Each model's tables as CSV, by file name."""
     return {
-        f"{model}/{name}.csv": csv_text(list(table.columns), table.round(2).itertuples(index=False))
+        f"{model}/{name}.csv": csv_text(list(table.columns), records(table.round(2)))
         for model, result in results.items()
         for name, table in result.tables.items()
     }

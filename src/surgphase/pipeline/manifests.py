@@ -7,6 +7,9 @@ other video. So a renamed video retrains nothing, and a new unlabelled one spare
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import field_validator
+
+from surgphase.archive.audit import Audit
 from surgphase.archive.operations import Entry, Operation
 from surgphase.core.manifest import Manifest
 from surgphase.core.timeline import Segment, Stretch, Timeline
@@ -36,6 +39,7 @@ class MiniSet:
 ANNOTATED = Manifest(WORK / "scan" / "annotated.json", Annotated)
 SCAN_PROBLEMS = Manifest(WORK / "scan" / "problems.json", list[Problem])
 COLUMNS = Manifest(WORK / "scan" / "columns.json", dict[str, dict[str, str]])  # By name and title
+AUDIT = Manifest(WORK / "scan" / "audit.json", Audit)
 RETRIES = Manifest(WORK / "scan" / "retries.json", dict[str, str])
 CHOSEN = Manifest(WORK / "sample" / "miniset.json", MiniSet)
 DECODED = Manifest(WORK / "frames" / "videos.json", list[Entry])
@@ -43,6 +47,7 @@ MINISET = Manifest(WORK / "frames" / "miniset.json", MiniSet)
 HELD_OUT = Manifest(WORK / "frames" / "held_out.json", list[Entry])
 UNDECODABLE = Manifest(WORK / "frames" / "problems.json", list[tuple[Entry, Problem]])
 UNFAMILIAR = Manifest(WORK / "labelled" / "problems.json", list[tuple[Entry, Problem]])
+DISAGREEING = Manifest(WORK / "labelled" / "disagreeing.json", list[tuple[Entry, Problem]])
 # Every familiar training video, with its annotation if it is in the mini-set, completed.
 COMPLETED = Manifest(WORK / "pseudo_label" / "videos.json", list[Operation])
 
@@ -57,7 +62,7 @@ class Doubt:
     reason: str  # In plain words
 
 
-Flag = Literal["starts_late", "ends_early", "several_operations", "unfamiliar", "doubtful"]
+Flag = Literal["starts_late", "ends_early", "several_operations", "unfamiliar"]
 
 
 @dataclass(frozen=True)
@@ -66,17 +71,28 @@ class Case:
 
     start: float
     end: float
-    expected_accuracy: float | None  # In percent. None where the evidence is too thin.
     flags: tuple[Flag, ...]
+
+    @field_validator("flags", mode="before")
+    @staticmethod
+    def _without_retired(flags: list[str]) -> list[str]:
+        """Version 0.2 stored one more."""
+        return [each for each in flags if each != "doubtful"]
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """How right the machine's labels are expected to be, in percent, averaged over videos."""
+    """How right the machine's labels are, in percent, averaged over videos."""
 
     accuracy: float
-    low: float
+    low: float  # Of a 90% interval
     high: float
+    basis: Literal["audit", "cross_validation"]
+    note: str  # What it rests on, in whole sentences
+
+    def __str__(self) -> str:
+        bounds = f"90% interval: {self.low:.0f} to {self.high:.0f}%"
+        return f"The machine's labels are about {self.accuracy:.0f}% right ({bounds})."
 
 
 @dataclass(frozen=True)
@@ -89,12 +105,11 @@ class Labelled:
     outside: tuple[Stretch, ...] = ()  # Where the camera does not show the operative field
     unseen: Timeline | None = None  # If it is annotated: by a teacher that never saw that
     likely: tuple[Segment, ...] = ()  # All that may belong to each phase. They overlap.
+    unaided: Timeline | None = None  # If it is annotated: by the teacher, from its pictures alone
 
 
 LABELLED = Manifest(WORK / "labelled" / "videos.json", list[Labelled])
-ESTIMATE: Manifest[Estimate | None] = Manifest(
-    WORK / "labelled" / "estimate.json", Estimate | None
-)  # None without evidence
+ESTIMATE = Manifest[Estimate | None](WORK / "cases" / "estimate.json", Estimate | None)
 
 
 @dataclass(frozen=True)
@@ -103,6 +118,7 @@ class Evaluated:
     tested: list[str]  # The annotated test videos, in the order of their names
     scores: dict[str, Scored]  # By model. Empty without such videos.
     delays: dict[str, float]  # The seconds by which a live model looks ahead
+    taught: bool = True  # Whether the teacher added labels to what the student learned from
 
 
 EVALUATED = Manifest(WORK / "evaluate" / "results.json", Evaluated)

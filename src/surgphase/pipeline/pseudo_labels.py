@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,12 @@ from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import atomic
 from surgphase.core.hashing import code_hash, digest
-from surgphase.core.timeline import Segment, Stretch
+from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.models.teacher import Labelling
 from surgphase.pipeline.datasets import example
 from surgphase.pipeline.doubts import find_doubts
-from surgphase.pipeline.estimate import find_cases
 from surgphase.pipeline.last_teacher import own_share, read_teacher
-from surgphase.pipeline.manifests import UNSEEN, Labelled
+from surgphase.pipeline.manifests import UNSEEN, Case, Flag, Labelled
 from surgphase.pipeline.timelines import as_timeline, sample_labels, segmenter
 
 FAINT = 0.005  # Time with a smaller probability of a phase is left out of it.
@@ -59,6 +59,26 @@ def likely_stretches(
     )
 
 
+def find_cases(
+    labelling: Labelling, timeline: Timeline, fps: float, unfamiliar: bool
+) -> tuple[Case, ...]:
+    # A person may have begun an operation between two samples, or marked one that covers none.
+    starts = [-np.inf, *((labelling.operations[1:, 0] - 1) / fps), np.inf]
+    parts = [[s for s in timeline.segments if a < s.start <= b] for a, b in pairwise(starts)]
+    cuts = labelling.operations[:, 2:].tolist() or [[False, False]]
+    operations = [each for each in zip(parts, cuts, strict=True) if each[0]]
+    cases = []
+    for own, (late, early) in operations:
+        flags: dict[Flag, bool] = {
+            "starts_late": late,
+            "ends_early": early,
+            "several_operations": len(operations) > 1,
+            "unfamiliar": unfamiliar,
+        }
+        cases.append(Case(own[0].start, own[-1].end, tuple(filter(flags.get, flags))))
+    return tuple(cases)
+
+
 class Labeller:
     def __init__(self, params: Params) -> None:
         self._model, self._params = read_teacher(), params
@@ -74,9 +94,9 @@ class Labeller:
         unfamiliar = "" if operation.timeline else unfamiliar
         doubts = [] if unfamiliar else find_doubts(labelling, operation, prior, params)
         timeline = segmenter(operation, params).timeline(labelling[:2], "teacher", bool(unfamiliar))
-        unseen = self._unseen.get(operation.id)
-        if operation.timeline and operation.split != "train":
-            unseen = self.unaided(operation, features).timeline
+        unaided = self._unaided(operation, features) if operation.timeline else None
+        held_out = operation.blind or operation.split != "train"
+        unseen = unaided if held_out else self._unseen.get(operation.id)
         cases = find_cases(labelling, timeline, params.video.fps, bool(unfamiliar))
         edges = np.flatnonzero(np.diff(labelling.outside, prepend=False, append=False))
         seconds = (edges / params.video.fps).clip(max=operation.duration).reshape(-1, 2).tolist()
@@ -85,13 +105,13 @@ class Labeller:
         likely = likely_stretches(
             labelling.marginals, unlabelled, params.phases, params.video.fps, len(cases)
         )
-        return Labelled(entry, timeline, doubts, unfamiliar, cases, outside, unseen, likely)
+        return Labelled(
+            entry, timeline, doubts, unfamiliar, cases, outside, unseen, likely, unaided
+        )
 
-    def unaided(self, operation: Operation, features: Path) -> Operation:
-        """The operation with the teacher's phases in place of its annotation."""
+    def _unaided(self, operation: Operation, features: Path) -> Timeline:
         labelling, _ = self._labelling(replace(operation, timeline=None), features)
-        timeline = as_timeline(labelling[:2], operation, self._params, "teacher")
-        return replace(operation, timeline=timeline)
+        return as_timeline(labelling[:2], operation, self._params, "teacher")
 
     def _labelling(self, operation: Operation, features: Path) -> tuple[Labelling, str]:
         """It agrees with the operation's timeline. With it comes how the video is unfamiliar."""

@@ -19,7 +19,7 @@ from surgphase.core.hashing import digest
 from surgphase.core.manifest import Manifest
 from surgphase.core.tables import csv_text
 from surgphase.errors import Problem
-from surgphase.pipeline.manifests import SCAN_PROBLEMS, UNDECODABLE, UNFAMILIAR
+from surgphase.pipeline.manifests import DISAGREEING, SCAN_PROBLEMS, UNDECODABLE, UNFAMILIAR
 
 EDITED = (
     "was edited by hand and set aside when the pipeline wrote that result again. To learn from a "
@@ -186,6 +186,11 @@ def report_problems() -> list[Problem]:
         if UNFAMILIAR.path.exists():
             bare = {key for key, entry in present.items() if not entry.operation.timeline}
             problems += [p for e, p in UNFAMILIAR.read() if (e.parts, e.operation.id) in bare]
+        if DISAGREEING.path.exists():
+            unchanged = {(entry.parts, entry.operation.timeline) for entry in present.values()}
+            problems += [
+                p for e, p in DISAGREEING.read() if (e.parts, e.operation.timeline) in unchanged
+            ]
     problems += [Problem(p.as_posix(), EDITED) for p in workspace.EDITED.rglob("*") if p.is_file()]
     rows = [[problem.file, problem.problem] for problem in sorted(problems)]
     write_text(workspace.PROBLEMS, csv_text(["file", "problem"], rows))

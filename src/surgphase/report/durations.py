@@ -1,23 +1,24 @@
 """How long the phases take: across the archive, in unusual operations, and by group."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, variance
+from statistics import fmean, median, stdev
 
 import numpy as np
 from scipy.special import stdtrit
 
-from surgphase.core.timeline import pieces
+from surgphase.audit import inference
+from surgphase.audit.design import Stratum
+from surgphase.audit.inference import Duration, Mean, corrected_mean, plain_mean, ratio_bounds
 from surgphase.pipeline.manifests import Labelled
-from surgphase.report.cases import CaseRow, column_titles
+from surgphase.report.cases import CaseRow, column_titles, is_numeric
 from surgphase.report.charts import FEWEST
-from surgphase.report.tables import is_numeric
 
 FENCE = 1.5  # Tukey's, in interquartile ranges
 UNUSUAL = 2  # Times the median, or a part of it. Like operations would give very close fences.
 MOST_GROUPS = 12
+UNEVEN = 0.2  # Groups are labelled differently if the machine's shares of them differ by this much.
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,13 @@ class Spread:
 
 def spreads(cases: Sequence[CaseRow], phases: Sequence[str]) -> dict[str, Spread]:
     def spread(phase: str) -> Spread:
-        seconds = _counted(cases, phase)
-        reasons = (row.exclusion(phase) for row in cases if phase in row.seconds)
+        rows = [row for row in cases if phase in row.seconds]
+        seconds = [row.seconds[phase] for row in rows if not row.exclusion(phase)]
+        reasons = Counter(filter(None, (row.exclusion(phase) for row in rows)))
         quantiles = np.percentile(seconds, [5, 25, 50, 75, 95]).tolist() if seconds else []
-        return Spread(len(seconds), Counter(filter(None, reasons)), quantiles)
+        return Spread(len(seconds), reasons, quantiles)
 
     return {phase: spread(phase) for phase in phases}
-
-
-def _counted(cases: Sequence[CaseRow], phase: str) -> list[float]:
-    return [r.seconds[phase] for r in cases if phase in r.seconds and not r.exclusion(phase)]
 
 
 @dataclass(frozen=True)
@@ -77,112 +75,135 @@ def outliers(cases: Sequence[CaseRow], by_phase: dict[str, Spread]) -> list[Outl
 
 
 @dataclass(frozen=True)
-class DurationError:
-    """By how many seconds the teacher missed a phase's time, in videos that it had not seen."""
+class Agreement:
+    """Bland and Altman's figures for the machine's duration less the true one, in seconds."""
 
-    videos: int
-    typical: float  # The median
-    worst: float
+    pairs: list[tuple[float, float]]  # The true one, and the machine's
+    bias: float
+    deviation: float
 
-
-def duration_errors(videos: Sequence[Labelled]) -> dict[str, DurationError]:
-    """Over the videos in which either side has the phase, within the time annotated by hand."""
-    errors = defaultdict(list)
-    for video in videos:
-        if not (video.unseen and (annotation := video.entry.operation.timeline)):
-            continue
-        truth = [each for each in annotation.stated if each.source == "manual"]
-        if not _nearly_whole(video, sum(each.end - each.start for each in truth)):
-            continue
-        gaps = defaultdict[str, float](float)
-        for (start, end), (true, predicted) in pieces(truth, video.unseen.segments):
-            for sign, segments in ((-1, true), (1, predicted if true else [])):
-                for each in segments:
-                    gaps[each.phase] += sign * (end - start)
-        for phase, gap in gaps.items():
-            errors[phase].append(abs(gap))
-    return {p: DurationError(len(each), median(each), max(each)) for p, each in errors.items()}
-
-
-def _nearly_whole(video: Labelled, annotated: float) -> bool:
-    """A few annotated moments tell nothing about durations."""
-    return annotated >= 0.9 * sum(each.end - each.start for each in video.timeline.segments)
-
-
-@dataclass(frozen=True)
-class Interval:
-    value: float
-    bounds: tuple[float, float] | None  # 95%. None with too few operations.
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Between which another operation's error lies, 19 times in 20."""
+        count = len(self.pairs)
+        margin = float(stdtrit(count - 1, 0.975)) * self.deviation * (1 + 1 / count) ** 0.5
+        return self.bias - margin, self.bias + margin
 
 
 @dataclass(frozen=True)
 class Group:
     name: str
     counted: int
-    typical: Interval | None  # The geometric mean, in seconds
-    ratio: Interval | None  # To that of the other groups together
+    mean: Mean | None  # None if no operation counts
+    others: Mean | None = None  # That of the other groups together, if it has a like basis
 
     @property
-    def differs(self) -> bool:
-        bounds = self.ratio and self.ratio.bounds
-        return bool(bounds and not bounds[0] <= 1 <= bounds[1])
+    def ratio(self) -> float | None:
+        return self.mean.value / self.others.value if self.mean and self.others else None
+
+    @property
+    def ratio_bounds(self) -> tuple[float, float] | None:
+        return self.mean and self.others and ratio_bounds(self.mean, self.others)
 
 
-def comparisons(
-    cases: Sequence[CaseRow], phases: Sequence[str]
-) -> dict[str, dict[str, list[Group]]]:
-    """By the user's column and by phase. A column that forms no groups has no phases.
+@dataclass(frozen=True)
+class Comparison:
+    """By one of the user's columns."""
 
-    A row of `data/videos.csv` cannot describe several operations, so those are in no group.
-    """
-    single = [row for row in cases if "several_operations" not in row.case.flags]
-    found = {}
-    for title in column_titles(cases):
-        groups = _groups([row for row in single if row.columns.get(title)], title)
-        found[title] = {phase: _compare(groups, phase) for phase in phases if len(groups) > 1}
-    return found
+    phases: dict[str, list[Group]]  # Empty if it forms no groups
+    remark: str  # Why it forms none, or else how they differ in their labelling
 
 
-def _groups(cases: Sequence[CaseRow], title: str) -> dict[str, list[CaseRow]]:
-    """By value in any letter case. Many different numbers are halved at their median."""
+class Means:
+    """An operation that lacks a phase counts with zero, unless its recording is cut."""
+
+    def __init__(self, cases: Sequence[CaseRow], strata: Sequence[Stratum[Labelled]]) -> None:
+        self._cases, self._weights = cases, dict[str, float]()
+        self._covered = {v.entry.name for each in strata if each.answered for v in each.videos}
+        for each in strata:
+            for video in each.answered:
+                self._weights[video.entry.name] = len(each.videos) / len(each.answered)
+
+    def overall(self, phase: str) -> Group:
+        return self._group("", self._cases, phase)
+
+    def agreement(self, phase: str) -> Agreement | None:
+        every = self._durations(self._cases, phase)
+        pairs = [(each.true, each.labelled) for each in every if each.true is not None]
+        errors = [said - true for true, said in pairs]
+        enough = len(pairs) >= inference.FEWEST
+        return Agreement(pairs, fmean(errors), stdev(errors)) if enough else None
+
+    def comparisons(self, phases: Sequence[str]) -> dict[str, Comparison]:
+        """A row of `data/videos.csv` cannot describe several operations, so those have no group."""
+        single = [row for row in self._cases if "several_operations" not in row.case.flags]
+        found = {}
+        for title in column_titles(self._cases):
+            groups, reason = _groups([row for row in single if row.columns.get(title)], title)
+            by_phase = {phase: self._compare(groups, phase) for phase in phases if groups}
+            found[title] = Comparison(by_phase, reason or _unevenness(groups))
+        return found
+
+    def _compare(self, groups: dict[str, list[CaseRow]], phase: str) -> list[Group]:
+        def compared(name: str) -> Group:
+            rest = [row for other in groups if other != name for row in groups[other]]
+            own, others = self._group(name, groups[name], phase), self._group("", rest, phase).mean
+            # A corrected mean over an uncorrected one would pass the machine's bias for a finding.
+            bases = {each.basis for each in (own.mean, others) if each}
+            like = others and others.value and bases != {"audit", "machine"}
+            return Group(name, own.counted, own.mean, others if like else None)
+
+        return [compared(name) for name in groups]
+
+    def _group(self, name: str, cases: Sequence[CaseRow], phase: str) -> Group:
+        if not (counted := [row for row in cases if not row.exclusion(phase)]):
+            return Group(name, 0, None)
+        seconds = [row.seconds.get(phase, 0.0) for row in counted]
+        mean = plain_mean(seconds, [row.machine for row in counted])
+        if mean.basis == "machine":
+            mean = corrected_mean(self._durations(counted, phase)) or mean
+        return Group(name, len(counted), mean)
+
+    def _durations(self, cases: Sequence[CaseRow], phase: str) -> list[Duration]:
+        """People correct the worst labels, so what could be drawn counts as the machine had it."""
+
+        def duration(row: CaseRow) -> Duration:
+            seconds, weight = row.seconds.get(phase, 0.0), self._weights.get(row.name)
+            if row.name not in self._covered:
+                return Duration(seconds, row.machine)
+            return Duration(row.unaided.get(phase, 0.0), 1, True, weight and seconds, weight or 1)
+
+        return [duration(row) for row in cases if not row.exclusion(phase)]
+
+
+def _groups(cases: Sequence[CaseRow], title: str) -> tuple[dict[str, list[CaseRow]], str]:
+    """By value in any letter case, or why there are none. Many numbers are halved at the median."""
     by_value = defaultdict(list)
     for row in cases:
         by_value[row.columns[title].casefold()].append(row)
+    largest = sorted(by_value.values(), key=len, reverse=True)
+    if len(largest) < 2:
+        alike = "it has the same value wherever it is filled in"
+        return {}, alike if largest else "it is empty for every recording of a single operation"
     if is_numeric(cases, title) and len(by_value) > min(MOST_GROUPS, len(cases) / 2):
         numbers = [float(row.columns[title]) for row in cases]
         middle, halves = median(numbers), defaultdict(list)
         for number, row in sorted(zip(numbers, cases, strict=True), key=lambda each: each[0]):
             halves[f"{'up to' if number <= middle else 'over'} {middle:.10g}"].append(row)
-        return halves
-    largest = sorted(by_value.values(), key=len, reverse=True)
+        return (halves, "") if len(halves) > 1 else ({}, "most operations have its highest value")
     # Identifiers, dates and notes form no groups, and do not belong on the page.
     if 2 * sum(len(rows) for rows in largest if len(rows) > 1) <= len(cases):
-        return {}
-    named = sorted((rows[0].columns[title], rows) for rows in largest[:MOST_GROUPS])
+        return {}, "half of its values or more occur only once, as names and dates do"
+    named = dict(sorted((rows[0].columns[title], rows) for rows in largest[:MOST_GROUPS]))
     rest = [row for rows in largest[MOST_GROUPS:] for row in rows]
-    return dict(named) | ({f"The other {len(largest) - MOST_GROUPS} values": rest} if rest else {})
+    return named | ({f"The other {len(largest) - MOST_GROUPS} values": rest} if rest else {}), ""
 
 
-def _compare(groups: dict[str, list[CaseRow]], phase: str) -> list[Group]:
-    """Durations are skewed, so the t-intervals are taken on their logarithms."""
-    logs = {name: [math.log(s) for s in _counted(rows, phase)] for name, rows in groups.items()}
-
-    def group(name: str) -> Group:
-        own, others = logs[name], [x for other in logs if other != name for x in logs[other]]
-        typical = _interval(fmean(own), own) if own else None
-        ratio = _interval(fmean(own) - fmean(others), own, others) if own and others else None
-        return Group(name, len(own), typical, ratio)
-
-    return [group(name) for name in logs]
-
-
-def _interval(centre: float, *samples: Sequence[float]) -> Interval:
-    """Around one sample's mean, or by Welch around the difference of two. Undoes the logarithm."""
-    if min(map(len, samples)) < FEWEST:
-        return Interval(math.exp(centre), None)
-    squares = [(variance(each) / len(each), len(each) - 1) for each in samples]
-    margin = 0.0
-    if total := sum(square for square, _ in squares):
-        freedom = 1 / sum((square / total) ** 2 / degrees for square, degrees in squares)
-        margin = float(stdtrit(freedom, 0.975)) * math.sqrt(total)
-    return Interval(math.exp(centre), (math.exp(centre - margin), math.exp(centre + margin)))
+def _unevenness(groups: dict[str, list[CaseRow]]) -> str:
+    """Audited operations were drawn by chance, and count as the machine's."""
+    (least, first), *_, (most, last) = sorted(
+        (fmean(row.video.entry.operation.drawn or row.machine for row in rows), name)
+        for name, rows in groups.items()
+    )
+    shares = f"The machine labelled {most:.0%} of “{last}”, and {least:.0%} of “{first}”."
+    return shares if most - least > UNEVEN else ""

@@ -11,6 +11,8 @@ from statistics import fmean
 from pydantic import ValidationError
 
 from surgphase.archive.operations import Operation
+from surgphase.audit.design import Design
+from surgphase.audit.storing import design_of
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.tables import FileError, find_header, read_rows
@@ -19,6 +21,7 @@ from surgphase.evaluation import Scored
 from surgphase.inference.bundle import Card, base_bundle
 from surgphase.pipeline.manifests import (
     ALONE,
+    AUDIT,
     COLUMNS,
     CROSS_VALIDATED,
     ESTIMATE,
@@ -45,6 +48,7 @@ class Findings:
     videos: list[Labelled]
     columns: dict[str, dict[str, str]]  # The user's own, by video
     estimate: Estimate | None
+    design: Design
     miniset: list[Operation]
     base: Card | None  # Of the model that the workspace started from
     written: date
@@ -52,7 +56,6 @@ class Findings:
     evaluated: Evaluated
     evaluated_on: date | None  # None while there is no student
     cross_validated: Scored | None
-    teacher_added_labels: bool  # To what the student learned from
     curves: dict[str, Curve]
     study: dict[str, list[tuple[int, float]]]
     problems: list[Problem]
@@ -63,9 +66,10 @@ def gather(params: Params, *, full_run: bool) -> Findings:
     evaluated = EVALUATED.read() if full_run else _earlier_evaluation(params.phases)
     return Findings(
         params,
-        LABELLED.read(),
+        videos := LABELLED.read(),
         COLUMNS.read(),
         ESTIMATE.read(),
+        design_of(videos, AUDIT.read()),
         MINISET.read().train,
         base.card if (base := base_bundle(params)) else None,
         date.today(),
@@ -73,7 +77,6 @@ def gather(params: Params, *, full_run: bool) -> Findings:
         evaluated or Evaluated({}, [], {}, {}),
         date.fromtimestamp(EVALUATED.path.stat().st_mtime) if evaluated else None,
         CROSS_VALIDATED.read() if CROSS_VALIDATED.path.exists() else None,
-        workspace.STUDENT_ALONE.exists(),
         read_curves(),
         read_study(workspace.STUDY_RUNS),
         sorted(report_problems()),

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from surgphase.audit import inference
 from surgphase.core.timeline import clock
 from surgphase.pipeline.manifests import ALONE
 from surgphase.report.cases import case_rows
 from surgphase.report.charts import FEWEST, Axis, benefit, confusion, line_chart
-from surgphase.report.durations import comparisons, duration_errors, outliers, spreads
+from surgphase.report.durations import Means, outliers, spreads
 from surgphase.report.findings import TITLES, Findings
-from surgphase.report.ribbons import advice, origin, ribbons
+from surgphase.report.ribbons import origin, ribbons
 from surgphase.review.ranking import rank
 
 FILES = Path(__file__).with_name("page_files")
@@ -60,12 +61,14 @@ def _environment() -> Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.filters |= {
         "clock": lambda seconds: clock(round(seconds)),
+        "signed": lambda seconds: "+\N{MINUS SIGN}"[seconds < 0] + clock(round(abs(seconds))),
         "confusion": confusion,
         "count": _count,
         "date": lambda day: f"{day.day} {day:%B %Y}",
         "minutes": lambda seconds: seconds / 60,
         "setting": lambda value: json.dumps(value, ensure_ascii=False),
     }
+    environment.globals["AUDITED"] = inference.FEWEST
     environment.globals |= {"line_chart": line_chart, "axis_over": Axis.over, "FEWEST": FEWEST}
     return environment
 
@@ -82,8 +85,8 @@ def _context(findings: Findings) -> dict[str, object]:
     if findings.cross_validated:
         shown["Teacher, cross-validated"] = findings.cross_validated
     settings = params.model_dump(mode="json")
-    cases, by_name = case_rows(videos, findings.columns), {v.entry.name: v for v in videos}
-    by_phase = spreads(cases, params.phases)
+    cases = case_rows(videos, findings.columns)
+    by_phase, means = spreads(cases, params.phases), Means(cases, findings.design.operations())
     return vars(findings) | {
         "phases": params.phases,
         "looks": looks,
@@ -99,23 +102,21 @@ def _context(findings: Findings) -> dict[str, object]:
         "seconds": sum(each.entry.operation.duration for each in videos),
         "unfamiliar": [each for each in videos if each.unfamiliar],
         "untaught": [phase for phase in params.phases if phase not in taught and not findings.base],
-        "suggestions": {
-            each.name: advice(by_name[each.name], each)
-            for each in suggestions
-            if each.action != "look"
-        },
+        "suggestions": {each.name: each.reason for each in suggestions if each.action != "look"},
         "benefit": (
             benefit(scores["student"].accuracies, scores[ALONE].accuracies)
             if ALONE in scores
             else None
         ),
         "cases": cases,
-        "doubtful": [row for row in cases if row.exclusion() == "doubtful"],
         "left_out": [row for row in cases if row.exclusion() or row.cut_off],
         "spreads": by_phase,
         "outliers": outliers(cases, by_phase),
-        "duration_errors": duration_errors(videos),
-        "comparisons": comparisons(cases, params.phases),
+        "audit": findings.design.progress(),
+        "means": {phase: means.overall(phase) for phase in params.phases},
+        "agreements": {phase: each for phase in params.phases if (each := means.agreement(phase))},
+        "comparisons": means.comparisons(params.phases),
+        "sources": Counter(row.source for row in cases if not row.exclusion()),
         "settings": {section: settings[section] for section in SETTINGS},
         "data": {
             "phases": params.phases,

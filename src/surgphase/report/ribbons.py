@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from surgphase.core.timeline import Segment, Stretch, Timeline, clock
+from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.pipeline.manifests import Case, Doubt, Evaluated, Labelled
 from surgphase.report.cases import CaseRow
 from surgphase.review.ranking import NEGLIGIBLE, Suggestion
@@ -23,21 +23,6 @@ def origin(video: Labelled) -> Literal["annotated", "partly", "teacher"]:
     return (
         "annotated" if sum(each.end - each.start for each in predicted) < NEGLIGIBLE else "partly"
     )
-
-
-def advice(video: Labelled, suggestion: Suggestion) -> str:
-    """Why to review it. Any figure follows from its operations' expected accuracy."""
-    if suggestion.action != "correct":
-        return suggestion.reason
-    predicted = [each for each in video.timeline.segments if each.source == "teacher"]
-    seconds = clock(round(sum(each.end - each.start for each in predicted)))
-    wrong = 0.0
-    for case in video.cases:
-        own = sum(s.end - s.start for s in predicted if case.start <= s.start < case.end)
-        if own and case.expected_accuracy is None:
-            return f"The teacher labelled {seconds} of it, and is unsure of some of that."
-        wrong += own * (1 - (case.expected_accuracy or 0) / 100)
-    return f"About {clock(round(wrong))} of the teacher's {seconds} is expected to be wrong."
 
 
 def ribbons(
@@ -61,7 +46,6 @@ def ribbons(
         operations[row.name].append(
             {
                 "span": _span(row.case),
-                "expected": (expected := row.case.expected_accuracy) and round(expected, 1),
                 "flags": row.case.flags,
                 # By phase: its seconds, and why they are not counted
                 "phases": {
@@ -96,7 +80,7 @@ def ribbons(
             "unfamiliar": video.unfamiliar,
             "cases": operations[name],
             "place": place,
-            "advice": advice(video, suggestion) if suggestion else "",
+            "advice": suggestion.reason if suggestion else "",
             "doubts": [[*_span(each), each.reason] for each in doubts],
             "outside": [_span(each) for each in video.outside],
             "tracks": tracks,

@@ -1,6 +1,5 @@
-"""The archive in two tables, a row a segment and a row an operation, each as CSV and Parquet."""
+"""The archive as tables: of segments and of operations, also as Parquet, and of mean durations."""
 
-import re
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -12,7 +11,8 @@ from surgphase.core import workspace
 from surgphase.core.tables import csv_text
 from surgphase.pipeline.manifests import Labelled
 from surgphase.pipeline.publishing import publish_file
-from surgphase.report.cases import CaseRow, column_titles, to_milliseconds
+from surgphase.report.cases import CaseRow, column_titles, is_numeric, to_milliseconds
+from surgphase.report.durations import Means
 
 SEGMENTS = pa.schema(
     {
@@ -28,9 +28,7 @@ SEGMENTS = pa.schema(
     }
 )
 _BEFORE_PHASES = {"video": pa.string(), "start": pa.float64(), "end": pa.float64()}
-_AFTER_PHASES = {"expected_accuracy": pa.float64(), "flags": pa.string(), "cut_off": pa.string()}
-# What a float holds exactly. Leading zeros make it an identifier, and so does a greater length.
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,8})(\.[0-9]{1,6})?")
+_AFTER_PHASES = dict.fromkeys(["split", "source", "flags", "cut_off"], pa.string())
 
 
 def write_segments(videos: Sequence[Labelled]) -> None:
@@ -64,7 +62,7 @@ def write_cases(cases: Sequence[CaseRow], phases: Sequence[str]) -> None:
         return [
             *(row.name, round(case.start, 3), round(case.end, 3)),
             *(row.seconds.get(phase, 0.0) for phase in phases),
-            None if case.expected_accuracy is None else round(case.expected_accuracy, 1),
+            *(row.video.entry.operation.split, row.source),
             *(" ".join(case.flags), "; ".join(row.cut_off)),
             *((Decimal(text) if number else text) if text else None for text, number in own),
         ]
@@ -72,10 +70,21 @@ def write_cases(cases: Sequence[CaseRow], phases: Sequence[str]) -> None:
     _write(workspace.CASES, pa.schema(types), [cells(row) for row in cases])
 
 
-def is_numeric(cases: Sequence[CaseRow], title: str) -> bool:
-    """Whether one of the user's columns holds numbers, and otherwise only empty cells."""
-    texts = [text for row in cases if (text := row.columns.get(title))]
-    return bool(texts) and all(map(_NUMBER.fullmatch, texts))
+def write_durations(means: Means, phases: Sequence[str]) -> None:
+    """The whole archive's rows come first, with no column and no group."""
+    groups = [(phase, "", means.overall(phase)) for phase in phases] + [
+        (phase, title, group)
+        for title, comparison in means.comparisons(phases).items()
+        for phase, own in comparison.phases.items()
+        for group in own
+    ]
+    rows = []
+    for phase, title, group in groups:
+        if mean := group.mean:
+            figures = [round(each, 1) for each in (mean.value, *(mean.bounds or ()))] + [None] * 2
+            rows.append([phase, title, group.name, group.counted, *figures[:3], mean.basis])
+    header = ["phase", "column", "group", "operations", "mean", "low", "high", "basis"]
+    publish_file(workspace.DURATIONS, csv_text(header, rows))
 
 
 def _write(path: Path, schema: pa.Schema, rows: Sequence[Sequence[object]]) -> None:

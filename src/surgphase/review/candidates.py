@@ -31,6 +31,13 @@ def sound_inventory(params: Params) -> tuple[list[Video], dict[str, str]]:
     return found.videos, ids
 
 
+def last_run() -> list[Labelled]:
+    try:
+        return LABELLED.read()
+    except FileNotFoundError, ValidationError:
+        return []
+
+
 def current(
     videos: Sequence[Video], ids: Mapping[str, str], params: Params, *, gaps: bool = False
 ) -> list[Labelled]:
@@ -39,10 +46,7 @@ def current(
     With `gaps`, time that the teacher left without a phase is its guess of `NO_OPERATION`, which a
     reviewer can move or confirm like any other.
     """
-    try:
-        last = {each.entry.operation.id: each for each in LABELLED.read()}
-    except FileNotFoundError, ValidationError:
-        last = {}
+    last = {each.entry.operation.id: each for each in last_run()}
     labelled = []
     for video in videos:
         entry, own = video.entry(ids[video.name]), video.timeline or Timeline()

@@ -20,29 +20,29 @@ class Suggestion:
     reason: str  # Whole sentences, in plain words
     doubts: list[Doubt]  # The most doubtful first. Empty unless the action is `correct`.
     action: Action
-    wrong_seconds: float | None = None  # Expected among the teacher's labels, if they count
+    doubt: float = 0.0  # The teacher's, summed over its seconds. It ranks, and estimates nothing.
 
 
 def rank(labelled: Sequence[Labelled]) -> list[Suggestion]:
     """Every video that is not wholly annotated, the most worthwhile first.
 
-    Training videos come first, by the time that the teacher is expected to have wrong, and then
-    validation videos likewise. Test videos follow by name: choosing them by the teacher's doubts
+    Training videos come first, by how much of their time the teacher is unsure of, and then
+    validation videos likewise. Blind videos follow by name: choosing them by the teacher's doubts
     would bias the scores. Unfamiliar videos come last, since their confidence means nothing.
     """
     splits = {each.entry.name: each.entry.operation.split for each in labelled}
 
     def order(each: Suggestion) -> tuple[int, bool, float, str]:
         held_out = splits[each.name] != "train"
-        return get_args(Action).index(each.action), held_out, -(each.wrong_seconds or 0), each.name
+        return get_args(Action).index(each.action), held_out, -each.doubt, each.name
 
     return sorted(filter(None, map(_suggest, labelled)), key=order)
 
 
 def _suggest(video: Labelled) -> Suggestion | None:
     name, operation = video.entry.name, video.entry.operation
-    # Scores leave reviewed labels out, so in a test video they are as good as none.
-    lacking = ("teacher", "reviewed") if operation.split == "test" else ("teacher",)
+    # Scores leave reviewed labels out, so in a blind video they are as good as none.
+    lacking = ("teacher", "reviewed") if operation.blind else ("teacher",)
     predicted = [each for each in video.timeline.stated if each.source in lacking]
     seconds = sum(each.end - each.start for each in predicted)
     if not predicted or (operation.timeline and seconds < NEGLIGIBLE):
@@ -53,17 +53,16 @@ def _suggest(video: Labelled) -> Suggestion | None:
             "Annotate it if it shows this procedure, and otherwise move it out of data/videos."
         )
         return Suggestion(name, reason, [], "look")
-    if operation.split == "test":
-        reason = f"It is a test video, and the scores lack {clock(round(seconds))} of it."
-        return Suggestion(name, f"{reason} Annotate it from scratch.", [], "annotate")
+    if operation.blind:
+        why = "was drawn for the audit, which lacks"
+        why = why if operation.drawn else "is a test video, and the scores lack"
+        reason = f"It {why} {clock(round(seconds))} of it. Annotate it from scratch."
+        return Suggestion(name, reason, [], "annotate")
     if not video.timeline.segments and not operation.timeline:
         reason = "Look at it: the teacher found no operation in it. If there is one, annotate it."
         return Suggestion(name, reason, [], "look")
-    wrong = sum((each.end - each.start) * (1 - each.confidence) for each in predicted)
-    reason = (
-        f"About {clock(round(wrong))} of the {clock(round(seconds))} that the teacher labelled "
-        f"is likely to be wrong ({wrong / seconds:.0%})."
-    )
+    doubt = sum((each.end - each.start) * (1 - each.confidence) for each in predicted)
+    reason = f"The teacher labelled {clock(round(seconds))} of it, which nobody has checked."
     if operation.split == "val":
         reason += " It is a validation video, so no model learns from it."
-    return Suggestion(name, reason, video.doubts, "correct", wrong)
+    return Suggestion(name, reason, video.doubts, "correct", doubt)

@@ -5,7 +5,6 @@ const SPLITS = { test: "Test", val: "Validation" };
 const FLAGS = {
   starts_late: "Starts late",
   ends_early: "Ends early",
-  doubtful: "Doubtful",
 };
 const flagsOf = (video) => video.cases.flatMap((each) => each.flags);
 const FILTERS = {
@@ -14,15 +13,12 @@ const FILTERS = {
   annotated: (video) => video.origin !== "teacher",
   heldOut: (video) => video.split in SPLITS,
   flagged: (video) => video.unfamiliar || flagsOf(video).length,
-  doubtful: (video) => flagsOf(video).includes("doubtful"),
   unfamiliar: (video) => video.unfamiliar,
 };
 // The least comes first. `phase` is the one that the videos are filtered for having, if any.
 const ORDERS = {
   name: () => 0,
   review: (video) => video.place,
-  expected: (video) =>
-    video.unfamiliar ? -1 : Math.min(...video.cases.map((each) => each.expected ?? 101)),
   longest: (video, phase) => Math.min(...lengths(video, phase).map((seconds) => -seconds)),
   shortest: (video, phase) => Math.min(...lengths(video, phase)),
 };
@@ -58,10 +54,6 @@ function segmentTable(video) {
   );
 }
 
-function expectation({ expected }) {
-  return expected !== null && `${expected > 99 && expected < 100 ? ">99" : Math.round(expected)}% expected`;
-}
-
 function trackRow(video, track, index) {
   const measured = track.accuracy !== null && `${Math.round(track.accuracy)}% measured`;
   return element(
@@ -69,7 +61,7 @@ function trackRow(video, track, index) {
     "track",
     element("span", "", track.title),
     trackRibbon(video, track, index ? {} : video),
-    element("span", "", index ? measured : video.cases.length === 1 && expectation(video.cases[0])),
+    element("span", "", measured),
   );
 }
 
@@ -79,7 +71,6 @@ function operationLine(operation, index, all) {
   const [seconds, exclusion] = operation.phases[wantedPhase()] ?? [];
   const words = [
     all.length > 1 && `Operation ${index + 1} of ${all.length}, ${clock(start)} to ${clock(end)}`,
-    all.length > 1 && expectation(operation),
     seconds !== undefined &&
       `${data.phases[wantedPhase()]}: ${clock(seconds)}${exclusion && ` (${exclusion}, so not counted)`}`,
   ].filter(Boolean);

@@ -1,0 +1,1 @@
+"""A random sample of the machine's labels, judged blind, and the figures that rest on it."""

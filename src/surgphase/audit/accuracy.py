@@ -1,0 +1,54 @@
+"""How right the machine's labels are, by the audit's moments."""
+
+import math
+
+from surgphase.archive.audit import CANNOT_TELL, Moment
+from surgphase.audit.design import Design, open_share
+from surgphase.core.timeline import NO_OPERATION
+from surgphase.pipeline.estimate import NINE_IN_TEN
+from surgphase.pipeline.manifests import Estimate, Labelled
+
+FEWEST = 20  # Moments
+UNCOVERED = 0.5  # The greatest share of the machine's labels from which no moment may have come
+
+
+def audited(design: Design) -> Estimate | None:
+    """The post-stratified share, with Wilson's 90% interval at Kish's effective sample size.
+
+    Videos without a sample may be all wrong or all right, and the interval allows for both.
+    """
+    judged: list[tuple[float, bool]] = []
+    whole = covered = untold = 0.0
+    for stratum in design.moments():
+        whole += (size := sum(map(open_share, stratum.videos)))
+        told = [each for each in stratum.answered if each.phase != CANNOT_TELL]
+        covered, untold = covered + size * bool(told), untold + len(stratum.answered) - len(told)
+        said = (_label(design.videos[each.video], each) for each in told)
+        # As in the scores, time that neither side gives a phase earns nothing.
+        pairs = [
+            (a, b.phase) for a, b in zip(said, told, strict=True) if {a, b.phase} != {NO_OPERATION}
+        ]
+        judged += [(size / len(told), label == answer) for label, answer in pairs]
+    if len(judged) < FEWEST or (uncovered := 1 - covered / whole) > UNCOVERED:
+        return None
+    total = sum(weight for weight, _ in judged)
+    share = sum(weight for weight, right in judged if right) / total
+    extra = NINE_IN_TEN**2 * sum(weight**2 for weight, _ in judged) / total**2
+    margin = math.sqrt(extra * share * (1 - share) + extra**2 / 4)
+    low, high = ((share + extra / 2 + each) / (1 + extra) for each in (-margin, margin))
+    figures = share, low * (1 - uncovered), high + (1 - high) * uncovered
+
+    note = f"It rests on an audit of {len(judged):,} random moments, which a person judged blind."
+    if untold:
+        note += f" {untold:,.0f} more could not be told, and are left out."
+    if uncovered > 1e-9:
+        note += (
+            f" No answer that counts is from {max(uncovered, 0.01):.0%} of the labels, such as "
+            "those of new videos, so the interval is wider. Draw and answer more moments."
+        )
+    return Estimate(*(round(100 * each, 1) for each in figures), "audit", note)
+
+
+def _label(video: Labelled, moment: Moment) -> str:
+    phases = (s.phase for s in video.timeline.segments if s.start <= moment.time < s.end)
+    return next(phases, NO_OPERATION)
