@@ -35,9 +35,8 @@ from surgphase.archive.operations import Entry
 from surgphase.cache.features import features_in, read_features, write_features
 from surgphase.config.params import read_params
 from surgphase.core import workspace
-from surgphase.editor.footage import copy_path
+from surgphase.editor.footage import copy_path, write_timed_copy
 from surgphase.pipeline.manifests import LABELLED
-from surgphase.review.copies import write_copy
 
 ROOT, LONG, COPY = KEPT / "editor", "six hours", Path("copy.mp4")
 VIDEOS, HOURS, TRIES = 1000, 6, 15
@@ -91,7 +90,7 @@ def build(demo):
     torch.manual_seed(0)
     stretched = features[rows] + 0.1 * features.std(0) * torch.randn(count, features.shape[1])
     write_features(features_in(workspace.FEATURES, LONG), stretched, params.video.fps)
-    write_copy(videos["loop"], params.video, Path("loop.mp4"))
+    write_timed_copy(videos["loop"], params.video, Path("loop.mp4"))
     looped = ["-stream_loop", "-1", "-i", "loop.mp4", "-c", "copy", "-t", str(3600 * HOURS)]
     subprocess.run([*FFMPEG, *looped, "-movflags", "+faststart", COPY], check=True)
 
@@ -154,7 +153,7 @@ def measure(browser):
             start = time.perf_counter()
             person.open(LONG)
             print(f"Opening {HOURS} hours, until the guesses show: {since(start)}")
-            tab.wait_for_timeout(3000)  # For the filmstrip, and for news of the copy
+            tab.wait_for_timeout(3000)  # For the filmstrip
             redraws = work(person, "with the copy")
             copy.unlink()
             tab.reload()

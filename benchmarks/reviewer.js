@@ -41,18 +41,12 @@ async function review({ truth, duration, fps, phases, guided }) {
         passed.push(walk.nameOf({ kind: "missed", after }));
         next = walk.doesNotHappen(view, step, times);
         // What is left is to name the phase that is there.
-        if (!next) return (taps++, edits.moment(view, times[0], shown[0]));
-      } else if (last && times[first] > 0 && seen(times[first] - view.sample) !== before) {
-        if (!first && (next = walk.elsewhere(view, step, times, -1))) step = next;
-        else if (times[first] > step.bounds.start) {
-          taps += 2;
-          next = walk.answer(
-            view,
-            { ...step, before: seen(times[first] - view.sample) },
-            times[first],
-          );
-        }
-        next ??= walk.answer(view, step, times[first]);
+        if (!next) taps++;
+        next ??= edits.moment(view, times[0], shown[0]);
+      } else if (last && times[first] > step.bounds.start) {
+        const actual = seen(times[first] - view.sample); // It was on this strip, or a wider one.
+        if (actual !== before) taps += 2; // To choose it from the list
+        next = walk.answer(view, { ...step, before: actual }, times[first]);
       }
       if (next.strokes || taps > PATIENCE) return next;
       step = next;

@@ -1,23 +1,38 @@
-"""Chromium against `surgphase annotate`. The tests share a server, and each has its own video."""
+"""Browsers against `surgphase annotate`. The tests share a server, and each has its own video."""
 
 import csv
 import json
+import math
+import re
 import shutil
-import time
-from dataclasses import replace
-from pathlib import Path
+import subprocess
+from bisect import bisect_left
+from contextlib import chdir
+from itertools import groupby
 
+import numpy as np
 import pytest
 from annotator import Annotator, Server, annotating
 from playwright.sync_api import expect
 from timed_videos import write_video
+from webdriver import driven, until
 
+from surgphase.admin.synthetic import draw_timeline
+from surgphase.archive.identity import content_id
 from surgphase.config.params import make_params
-from surgphase.core.timeline import Stretch
 from surgphase.pipeline.manifests import LABELLED
 
 PHASES = make_params().phases
 ODD = "<img src=x onerror=alert(1)> & #é"
+# Once every picture is there: the kind of question, the phases that it names, and their times.
+QUESTION = """(() => {
+    const stills = [...document.querySelectorAll('#walk[aria-busy=false] #stills canvas')];
+    const lit = (canvas) => canvas.getContext('2d').getImageData(320, 200, 1, 1).data[3];
+    return stills.length && stills.every(lit) && [
+        document.querySelector('#walk').dataset.kind,
+        [...document.querySelectorAll('#walk select')].map((each) => each.value),
+        stills.map((each) => Math.round(each.dataset.time))];
+})()"""
 expect.set_options(timeout=60_000)
 
 
@@ -32,9 +47,19 @@ def saved(server, name, *columns):
 
 @pytest.fixture(scope="module")
 def server(finished, tmp_path_factory):
-    """synthetic03 is a test video with no annotation, and synthetic04 has the teacher's labels."""
+    """synthetic03 is a test video with no annotation, and synthetic04 has the teacher's labels.
+
+    The latter is made a recording of 25 frames a second, under its old features.
+    """
     root = shutil.copytree(finished, tmp_path_factory.mktemp("editor") / "workspace", symlinks=True)
     (root / "data/labels/synthetic03.csv").unlink()
+    path, film = root / "data/videos/synthetic04.mp4", root / "film.mp4"
+    subprocess.run(["ffmpeg", "-v", "error", "-i", path, "-r", "25", film], check=True)
+    film.replace(path)
+    with chdir(root):
+        old = next(each for each in LABELLED.read() if each.entry.name == path.stem)
+        text = LABELLED.path.read_text().replace(old.entry.operation.id, content_id([path]))
+        LABELLED.path.write_text(text)
     server = Server(root)
     yield server
     server.stop()
@@ -54,6 +79,43 @@ def fresh(server, request):
 def ann(browser, server):
     with annotating(browser, server.address) as person:
         yield person
+
+
+@pytest.mark.parametrize("name", ["chromium", "firefox", "webkit"])
+def test_the_walk_leads_to_the_true_labels(browser, server, name, request):
+    """Someone who knows the truth only taps what the walk offers."""
+    truth = draw_timeline(PHASES, 90, 4, np.random.default_rng([0, 4])).segments
+    request.addfinalizer((server.root / "data/labels/synthetic04.review.csv").unlink)
+    starts = {each.phase: each.start for each in truth}
+    with browser.new_page() if name == "chromium" else driven(name) as tab:
+        tab.goto(server.address)
+        until(tab, "!!document.querySelector('#naming[open]')")
+        tab.evaluate("document.querySelector('#naming input').value = 'Ann'")
+        tab.click("#naming button")
+        card = "[...document.querySelectorAll('.card')].find((c) => c.innerText.includes('ic04'))"
+        tab.click(f".card[href='{until(tab, card + '?.hash')}']")
+        for _ in range(40):
+            kind, phases, times = until(tab, QUESTION)
+            if kind == "summary":
+                break
+            after = starts.get(phases[0], math.inf)
+            if kind == "doubt":
+                tab.click("#answers .primary")
+            elif after <= times[-1]:
+                tab.click(f"#stills > :nth-child({bisect_left(times, after) + 1})")
+            else:
+                tab.click(f"#answers > :nth-child({2 if after < math.inf else 3})")
+        assert len(times) >= len(truth)
+        tab.click("#answers .primary")
+        until(tab, "question.innerText == 'All of it is labelled' && saved.innerText == 'Saved'")
+        until(tab, QUESTION)
+        tab.click("#answers .primary")
+        until(tab, "document.querySelector('#title').innerText.includes('synthetic03')")
+    found = saved(server, "synthetic04", "source", "who")
+    said = [(phase, min(r[0] for r in found if r[2] == phase)) for phase in starts]
+    assert said == list(starts.items()) and found[-1][1] == truth[-1].end
+    assert [phase for phase, _ in groupby(row[2] for row in found)] == list(starts)
+    assert {row[3:] for row in found} == {("reviewed", "Ann")}
 
 
 def test_what_is_set_comes_out_exactly_so_after_an_update(server, ann):
@@ -84,16 +146,27 @@ def test_what_is_set_comes_out_exactly_so_after_an_update(server, ann):
     ann.press("i", "Shift+ArrowRight", "o", "0")
     ann.go(12)
     ann.press("Shift+7")
-    ann.press("n")
-    expect(tab.locator("#doubt")).to_contain_text("likely to be wrong")
     ann.press("End", "c")
     marks = saved(server, "synthetic04")
     assert {(12, 13, PHASES[6]), (30, 31, PHASES[5]), (50, 60, "no operation")} < set(marks)
 
     tab.click("#update")
+    tab.click("#update-cancel")
+    expect(tab.locator("#update-title")).to_have_text("The update was stopped")
+    tab.click("#update-again")
     expect(tab.locator("#updating progress")).to_be_visible()
+    other = tab.context.new_page()
+    other.goto(server.address)
+    expect(other.locator("#update")).to_contain_text("Updating")
+    other.close()
     expect(tab.locator("#update-title")).not_to_have_text("Updating the archive", timeout=900_000)
     expect(tab.locator("#updating")).to_contain_text("the model's labels changed", timeout=1000)
+    expect(tab.locator("#left-out")).to_have_text("The archive is up to date.")
+    tab.keyboard.press("Escape")
+    tab.click("#home")
+    with tab.expect_popup() as report:
+        tab.click("text=Open the report")
+    expect(report.value.locator(".ribbon").first).to_be_visible()  # Its script has run.
 
     def labels(name):
         return rows(server.root / f"outputs/labels/{name}.csv", "start", "end", "phase", "source")
@@ -123,11 +196,16 @@ def test_fingers_on_a_tablet_and_a_name_that_stays_text(browser, server, fresh):
                 points = [{"x": x, "y": box["y"] + 20, "id": i} for i, x in enumerate(places)]
                 screen.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
-        tab.tap(f"[data-phase={PHASES[0]}]")
-        touch([10])
-        tab.tap(f"[data-phase={PHASES[1]}]")
-        tab.tap("[data-command=confirmAll]")
-        ann.settle()
+        tab.tap("[data-command=walk]")
+        for label in ["0:00", "Later", "Back", "Does not happen", "Undo", "0:10"]:
+            ann.answer(label)
+        for _ in PHASES[2:]:
+            ann.answer("Does not happen")
+        ann.answer("Confirm the other")
+        assert {row[2:] for row in saved(server, fresh, "source")} == {
+            (p, "manual") for p in PHASES[:2]
+        }
+        tab.tap("[data-command=leave]")
         touch([10], [13], [18])
         ann.settle()
         ends = {phase: end for _, end, phase in saved(server, fresh)}
@@ -137,7 +215,7 @@ def test_fingers_on_a_tablet_and_a_name_that_stays_text(browser, server, fresh):
         assert tab.evaluate("document.documentElement.scrollWidth") == 820
 
 
-def test_pictures_come_before_the_copy_and_then_from_it(server, fresh, ann):
+def test_pictures_come_before_the_copy(server, fresh, ann):
     tab = ann.tab
     tab.route("**/copy", lambda route: route.abort())
     ann.open(fresh).go(17)
@@ -146,42 +224,6 @@ def test_pictures_come_before_the_copy_and_then_from_it(server, fresh, ann):
     expect(tab.locator("[data-speed='16']")).to_have_attribute("aria-pressed", "true")
     expect(tab.locator("#clock")).to_have_text("0:29 / 0:30")
     assert ann.shown_time() == pytest.approx(29.8, abs=0.001)
-
-    tab.unroute("**/copy")
-    tab.reload()
-    tab.wait_for_selector("#labels[aria-busy=false]")
-    tab.route("**/picture?*", lambda route: route.abort())
-    # With no other source, a picture at 0:05 can only be the copy's.
-    deadline = time.monotonic() + 120
-    while tab.get_attribute("#picture canvas", "data-time") != "5":
-        assert time.monotonic() < deadline
-        ann.go(5)
-        tab.wait_for_timeout(500)
-
-
-def test_outside_views_are_blurred_until_asked_for(server, ann, monkeypatch):
-    monkeypatch.chdir(server.root)
-    LABELLED.write([replace(each, outside=(Stretch(0, 30),)) for each in LABELLED.read()])
-
-    def detail(second):
-        """The mean difference between pixels a few apart."""
-        ann.go(second)
-        assert ann.shown_time() == pytest.approx(second, abs=0.5)
-        return ann.tab.locator("#picture canvas").evaluate(
-            """canvas => { const {data} = canvas.getContext('2d').getImageData(0, 0, 1280, 600);
-                let sum = 0;
-                for (let i = 80; i < data.length; i += 404) sum += (data[i] - data[i - 80]) ** 2;
-                return sum; }"""
-        )
-
-    ann.open("synthetic01")
-    ann.shown_time()
-    expect(ann.tab.locator("#veil")).to_be_visible()  # From the very first frame
-    blurred, clear = detail(25), detail(40)
-    expect(ann.tab.locator("#film .blurred").first).to_be_attached()
-    ann.press("v")
-    assert detail(25) > 1.5 * blurred and detail(40) == clear
-    expect(ann.tab.locator(".blurred")).to_have_count(0)
 
 
 def test_two_editors_at_once(browser, server, fresh, ann):
@@ -219,12 +261,66 @@ def test_two_editors_at_once(browser, server, fresh, ann):
     assert (19, PHASES[2], "Bob") in rows(replaced, "start", "phase", "who")
 
 
-def test_gestures_change_only_what_they_say(ann):
-    """Random gestures: each can be undone, and a start lies exactly where it was put."""
-    ann.tab.route(
-        "**/gestures.js", lambda r: r.fulfill(path=Path(__file__).with_name("gestures.js"))
-    )
-    assert ann.tab.evaluate("import('./gestures.js').then((module) => module.faults())") == []
+def test_keys_mean_what_the_screen_says(server, fresh, ann):
+    tab = ann.open(fresh).tab
+    ann.press("1")
+    ann.go(10)
+    expect(tab.locator(f"[data-phase={PHASES[1]}] small")).to_have_text("0:01 to 0:11")
+    ann.press("2", "ArrowRight", "ArrowRight")
+    expect(tab.locator(f"[data-phase={PHASES[1]}] .replaces")).to_have_text("0:10 to 0:13")
+    before = saved(server, fresh)
+
+    # French, Swiss, Czech and German keyboards have the signs for zooming on their digits.
+    for key, code, shift in [("-", 6, False), ("+", 1, True), ("+", 1, False), ("=", 0, True)]:
+        event = {"key": key, "code": f"Digit{code}", "shiftKey": shift}
+        tab.dispatch_event("body", "keydown", event)
+    assert tab.locator("#window").bounding_box()["width"] < 500
+    ann.press("ArrowDown", "Space", "Space")
+    tab.focus("#update")
+    ann.press("Space", "Space")
+    ann.go(20)
+    ann.press("i", "ArrowRight", "o", "n", "3", "Escape")
+    expect(tab.locator("#selection")).to_be_hidden()
+    expect(tab.locator("#update")).to_have_text("Update the archive")
+    assert saved(server, fresh) == before
+
+
+def test_undo_outlasts_a_reload_and_an_earlier_version_comes_back(server, fresh, ann):
+    tab = ann.open(fresh).tab
+    ann.press("i", "Shift+ArrowRight", "o", "1")
+    anns = saved(server, fresh, "who", "when")
+    tab.click("#who")
+    tab.fill("#naming input", "Bob")
+    tab.press("#naming input", "Enter")
+    expect(tab.locator("#who")).to_have_text("Bob")
+    ann.press("Home", "2")
+    tab.reload()
+    ann.settle()
+    ann.press("Home")
+    expect(tab.locator("#now")).to_contain_text("Set by Bob")
+    ann.press("Control+z")
+    assert saved(server, fresh, "who", "when") == anns
+    tab.click("[data-command=versions]")
+    tab.locator("#version-list li", has_text="Bob").locator("button").click()
+    ann.settle()
+    assert saved(server, fresh, "who") == [(0, 10, PHASES[1], "Bob")]
+
+
+def test_a_refused_edit_holds_up_no_other(server, fresh, ann):
+    tab = ann.open(fresh).tab
+    tab.context.set_offline(True)
+    for key in ("i", "Shift+ArrowRight", "o", "1", "i", "ArrowLeft", "i", "End", "o", "2"):
+        tab.keyboard.press(key)
+    expect(tab.locator("#unsaved")).to_contain_text("2 edits not saved")
+    tab.route("**/edits", lambda route: route.fulfill(status=400, body="not now."), times=1)
+    tab.context.set_offline(False)
+    expect(tab.locator("#unsaved")).to_contain_text("1 edit not saved. Not now.")
+    expect(tab.locator("#now")).to_contain_text(re.compile(r"Set by Ann, \w"))
+    assert saved(server, fresh) == [(9, 30, PHASES[1])]
+    tab.click("text=Try again")
+    tab.click("text=Keep theirs")
+    expect(tab.locator("#saved")).to_have_text("Saved")
+    assert saved(server, fresh) == [(0, 9, PHASES[0]), (9, 30, PHASES[1])]
 
 
 def test_a_failed_save_is_shown_and_outlasts_a_reload_and_a_crash(server, fresh, ann):
@@ -236,7 +332,7 @@ def test_a_failed_save_is_shown_and_outlasts_a_reload_and_a_crash(server, fresh,
     ann.press("2")
     expect(tab.locator("#unsaved")).to_contain_text("1 edit not saved")
     tab.reload()
-    expect(tab.locator("#unsaved")).to_contain_text("File exists")
+    expect(tab.locator("#unsaved")).to_contain_text("cannot be used: file exists.")
     expect(tab.locator("#labels .c1:not(.guess)")).to_be_visible()
     assert saved(server, fresh) == [(0, 1, PHASES[0])]
 

@@ -54,6 +54,11 @@ class Annotator:
         canvas = self.tab.wait_for_selector("#picture canvas[aria-busy=false]")
         return float(canvas.get_attribute("data-time"))
 
+    def answer(self, label):
+        """In the walk, by a finger."""
+        self.tab.locator("#walk[aria-busy=false] button", has_text=label).first.tap()
+        self.settle()
+
     def ribbon(self):
         """Each piece's left edge and width as shares, its colour, and whether it is a guess."""
         return self.tab.locator("#labels .segment").evaluate_all(
@@ -67,7 +72,7 @@ def annotating(browser, address, who="Ann", **device):
     """A browser of one's own. An error in the page, or a request elsewhere, fails the test."""
     context, faults = browser.new_context(**device), []
     context.set_default_timeout(60_000)
-    context.add_init_script(f"if (location.host) sessionStorage['surgphase annotator'] = {who!r}")
+    context.add_init_script(f"if (location.host) sessionStorage['surgphase annotator'] ??= {who!r}")
     context.on("weberror", lambda error: faults.append(error.error))
     context.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
     context.on("dialog", lambda d: (d.type == "alert" and faults.append(d.message), d.accept()))

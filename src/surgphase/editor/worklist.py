@@ -54,7 +54,7 @@ class Worklist:
     trained: bool
     estimate: Estimate | None
     edited: int  # Videos whose annotation the last run has not seen
-    unseen: int  # Videos that it has not labelled, or that have another split now
+    unseen: int  # Videos that it has not labelled, or whose split or masks have changed
     other_settings: bool
     results: list[str]  # The names of the report and the tables
     blocking: list[Problem]
@@ -137,7 +137,7 @@ def _proposed(snapshot: Snapshot, videos: list[Video]) -> dict[str, str]:
                 for each in (run.entry.operation.timeline, video.timeline)
             )
             seconds = sum(at.end - at.start for at, (a, b) in pieces(then, now) if a and not b)
-            if seconds >= NEGLIGIBLE:  # The last run made no guess there.
+            if seconds >= NEGLIGIBLE and not video.blind:  # The last run made no guess there.
                 erased[video.name] = f"Marks were removed from {clock(round(seconds))} of it."
     return erased | {each.name: each.reason for each in rank(labelled) if each.name not in erased}
 
@@ -179,7 +179,8 @@ def _is_edited(snapshot: Snapshot, video: Video) -> bool:
 
 def _is_unseen(snapshot: Snapshot, video: Video) -> bool:
     run = snapshot.runs.get(video.name)
-    return not run or run.entry.operation.split != video.split
+    then = run and (run.entry.operation.split, run.entry.operation.masks)
+    return then != (video.split, video.recording.masks)
 
 
 def _plain(marks: list[Segment]) -> Timeline:

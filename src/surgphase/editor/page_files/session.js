@@ -18,8 +18,8 @@ const POLL_MILLISECONDS = 2000;
 export class Session {
   /** @type {Doubt[]} */
   doubts = [];
-  /** The tab keeps these over a reload. @type {{done: Change[][], undone: Change[][], passed: string[]}} */
-  history = { done: [], undone: [], passed: [] };
+  /** The tab keeps these over a reload. @type {{done: Change[][], undone: Change[][]}} */
+  history = { done: [], undone: [] };
   /** Guesses that come while the video is open wait until they are asked for. */
   guided;
   /** Why the guesses may be out of date. */
@@ -114,12 +114,6 @@ export class Session {
 
   showGuesses() {
     this.guided = true;
-    this.#changed();
-  }
-
-  /** The walk does not ask this step again. @param {string} name */
-  pass(name) {
-    this.history.passed.push(name);
     this.#changed();
   }
 

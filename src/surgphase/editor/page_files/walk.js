@@ -2,7 +2,7 @@
 
 import { clock, element } from "../../report/page_files/ribbon.js";
 import { api, NO_OPERATION } from "./api.js";
-import { allOf, confirmation, moment, runs, seconds, within } from "./edits.js";
+import { allOf, confirmation, moment, runs, seconds, stretches, within } from "./edits.js";
 import { button, byId, clamp, count, fromTo, named, sentence, toast } from "./page.js";
 import { paint } from "./player.js";
 import * as walk from "./steps.js";
@@ -24,10 +24,13 @@ export class Walk {
   open = false;
   /** The question with its earlier, wider forms. With none, the summary shows. @type {Step[]} */
   #trail = [];
-  #answered = 0;
+  /** The questions that were skipped or denied. @type {string[]} */
+  #passed = [];
+  /** For undoing each answer: `#passed` before it, and whether it was an edit. @type {[string[], boolean][]} */
+  #answers = [];
   /** What the question was made from. */
   #state = "";
-  #drawn = 0;
+  #steadying = 0;
   /** @type {{canvas: HTMLCanvasElement, key: string, time: number}[]} */
   #blank = [];
   #loading = false;
@@ -47,12 +50,14 @@ export class Walk {
   }
 
   close() {
+    clearTimeout(this.#steadying);
     this.toggle(false);
   }
 
   /** @param {boolean} open */
   toggle(open) {
     [this.open, this.#state, this.#blank, this.#onmove] = [open, "", [], () => {}];
+    [this.#passed, this.#answers] = [[], []];
     byId("editor").classList.toggle("walking", open);
     this.#timeline.select(null);
     this.#timeline.highlight(null);
@@ -63,8 +68,8 @@ export class Walk {
 
   /** The questions that are left. */
   get left() {
-    const { view, doubts, history } = this.#session;
-    return walk.steps(view, doubts, history.passed);
+    const { view, doubts } = this.#session;
+    return walk.steps(view, doubts, this.#passed);
   }
 
   follow() {
@@ -74,53 +79,53 @@ export class Walk {
   /** The question stays as long as the labels do. */
   draw() {
     if (!this.open) return;
-    const { stale, view, history, trouble } = this.#session;
-    byId("walk").ariaBusy = String(stale);
-    byId("stills").inert = byId("answers").inert = stale;
+    const { stale, view, trouble } = this.#session;
+    this.#wait();
     if (stale) return void (trouble && byId("hint").replaceChildren(trouble));
-    const labels = runs(view.pieces, (a, b) => a.person === b.person).map((p) => [
-      p.end,
-      p.phase,
-      p.person,
-    ]);
-    const state = JSON.stringify([labels, history.passed]);
-    if (state === this.#state) return this.#renew();
-    this.#state = state;
-    this.#trail = this.left.slice(0, 1);
-    this.#show(true);
+    const labels = stretches(view.pieces).map(({ end, phase, person }) => [end, phase, person]);
+    const state = JSON.stringify([labels, this.#passed]);
+    if (state !== this.#state) {
+      [this.#state, this.#trail] = [state, this.left.slice(0, 1)];
+      this.#show(true);
+    } else if (byId("stills").dataset.edition !== this.#player.edition) this.#show(false);
   }
 
-  /** Blurring has changed, so the pictures must be fetched again. */
-  #renew() {
-    if (byId("stills").dataset.edition !== this.#player.edition) this.#show(false);
+  /** No answer is taken while the question is about to change, or just has. */
+  #wait(steadying = this.#steadying) {
+    this.#steadying = steadying;
+    const busy = this.#session.stale || Boolean(steadying);
+    byId("walk").setAttribute("aria-busy", String(busy));
+    byId("stills").inert = byId("answers").inert = busy;
   }
 
-  /** @param {Step | Gesture} next */
-  #go(next) {
-    if (performance.now() - this.#drawn < STEADY_MILLISECONDS) return;
+  /** An answer that changes nothing skips the question. @param {Step | Gesture} next */
+  #go(next, passed = [...this.#passed]) {
     if ("strokes" in next) {
-      this.#answered++;
+      const [question] = this.#trail;
+      const edits = this.#session.changes(next).length > 0;
+      this.#answers.push([passed, edits]);
       this.#state = "";
-      if (!this.#session.vouch(next)) this.#skip();
+      if (edits) this.#session.vouch(next);
+      else if (question) this.#passed.push(walk.nameOf(question));
+      this.draw();
     } else {
       this.#trail.push(next);
       this.#show(next.focus !== this.#trail.at(-2)?.focus);
     }
   }
 
-  #skip() {
-    if (this.#trail.length) this.#session.pass(walk.nameOf(this.#trail[0]));
-  }
-
   /** @param {boolean} seek */
   #show(seek) {
     const [step, { view }, left] = [this.#trail.at(-1), this.#session, this.left.length];
-    [this.#blank, this.#drawn, this.#onmove] = [[], performance.now(), () => {}];
+    [this.#blank, this.#onmove] = [[], () => {}];
+    clearTimeout(this.#steadying);
+    this.#steadying = setTimeout(() => this.#wait(0), STEADY_MILLISECONDS);
+    this.#wait();
     byId("stills").dataset.edition = this.#player.edition;
     byId("stills").classList.toggle("square", this.#session.details.aspect < SQUARE);
     byId("walk").dataset.kind = step?.kind ?? "summary";
     byId("left").textContent = left ? `${count(left, "question")} left` : "No questions left";
-    byId("walked", HTMLProgressElement).value = left ? this.#answered / (this.#answered + left) : 1;
+    byId("walked", HTMLProgressElement).value = left ? 1 - left / (this.#answers.length + left) : 1;
     byId("example").replaceChildren();
     this.#timeline.preview([]);
     this.#timeline.highlight(null);
@@ -139,7 +144,7 @@ export class Walk {
       ...answers,
       button("Play these", play),
       this.#back(),
-      button("Skip", () => this.#skip(), "quiet"),
+      button("Skip", () => this.#go({ strokes: [] }), "quiet"),
     );
     this.#onmove();
   }
@@ -148,11 +153,15 @@ export class Walk {
   #back() {
     const narrowed = this.#trail.length > 1;
     const back = () => {
-      if (narrowed) this.#trail.pop();
-      else this.#answered = Math.max(0, this.#answered - 1);
-      return narrowed ? this.#show(false) : this.#session.undo();
+      if (narrowed) {
+        this.#trail.pop();
+        return this.#show(false);
+      }
+      const [passed, edited] = this.#answers.pop() ?? [[], true];
+      this.#passed = passed;
+      return edited ? this.#session.undo() : this.draw();
     };
-    const disabled = !narrowed && !this.#session.history.done.length;
+    const disabled = !(narrowed || this.#answers.length || this.#session.history.done.length);
     return Object.assign(button(narrowed ? "Back" : "Undo", back, "quiet back"), { disabled });
   }
 
@@ -207,7 +216,7 @@ export class Walk {
       here.disabled = time < bounds.start || time > bounds.end;
     };
     const instead = walk.doesNotHappen(view, step, times);
-    const absent = () => this.#session.history.passed.push(walk.nameOf({ kind: "missed", after }));
+    const absent = () => this.#passed.push(walk.nameOf({ kind: "missed", after }));
     const [fill] = instead && "strokes" in instead ? instead.strokes : [];
     const never = this.#answer("Does not happen", instead, absent);
     if (fill) never.append(element("small", "", `${fromTo(fill)} is the phase before`));
@@ -317,9 +326,9 @@ export class Walk {
   /** Pointing at it shows what it would change. @param {string} label @param {Step | Gesture | null} next @param {() => unknown} also */
   #answer(label, next, also = () => {}) {
     const made = button(label, () => {
-      if (!next || performance.now() - this.#drawn < STEADY_MILLISECONDS) return;
+      const passed = [...this.#passed];
       also();
-      this.#go(next);
+      if (next) this.#go(next, passed);
     });
     const changes = () => (next && "strokes" in next ? this.#session.changes(next) : []);
     made.onpointerenter = made.onfocus = () => this.#timeline.preview(changes());
