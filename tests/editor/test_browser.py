@@ -98,7 +98,7 @@ def test_the_walk_leads_to_the_true_labels(browser, server, name, request):
             kind, phases, times = until(tab, QUESTION)
             if kind == "summary":
                 break
-            after = starts.get(phases[0], math.inf)
+            after = starts.get(phases[0], math.inf) if phases[1:] else math.inf
             if kind == "doubt":
                 tab.click("#answers .primary")
             elif after <= times[-1]:
@@ -201,7 +201,7 @@ def test_fingers_on_a_tablet_and_a_name_that_stays_text(browser, server, fresh):
             ann.answer(label)
         for _ in PHASES[2:]:
             ann.answer("Does not happen")
-        ann.answer("Confirm the other")
+        ann.answer("Confirm the rest")
         assert {row[2:] for row in saved(server, fresh, "source")} == {
             (p, "manual") for p in PHASES[:2]
         }

@@ -74,7 +74,15 @@ export function nameOf({ kind, before, after, scope }) {
 export function look(view, { start, end }, phase) {
   const step = stepOver(view, { start, end }, (start + end) / 2);
   const bracket = { start, end: Math.max(start, rounded(end - view.sample)) };
-  return { ...step, kind: "doubt", before: phase, after: phase, bracket, spread: end - start };
+  return {
+    ...step,
+    kind: "doubt",
+    before: phase,
+    after: phase,
+    bounds: bracket,
+    bracket,
+    spread: end - start,
+  };
 }
 
 /** The change that opens run `index`. Asked `again`, it may move over a person's marks. @param {View} view @param {number} index @returns {Step} */
@@ -150,7 +158,11 @@ function stepOver({ pieces, phases, sample }, { start, end }, focus) {
  * phase, by a Cauchy distribution: a guess is mostly near, and now and then far off.
  * @param {View} view @param {Step} step
  */
-export function strip({ sample }, { bracket: { start, end }, bounds, focus, spread }) {
+export function strip({ sample }, { bracket, bounds, focus, spread }) {
+  // Pictures to spare go to either side, where they show what comes before and after.
+  const spare = Math.max(0, PICTURES - 1 - Math.round((bracket.end - bracket.start) / sample));
+  const start = Math.max(bounds.start, rounded(bracket.start - Math.ceil(spare / 2) * sample));
+  const end = Math.min(bounds.end, rounded(bracket.end + Math.floor(spare / 2) * sample));
   const first = Math.floor((start + 0.002) / sample) + 1;
   const count = Math.max(0, Math.ceil((end - 0.002) / sample) - first);
   const inner = Array.from(

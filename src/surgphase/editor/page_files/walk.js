@@ -17,7 +17,6 @@ import * as walk from "./steps.js";
  */
 
 const AROUND = 2; // Samples on either side of a change, for its example and for playing it
-const SQUARE = 1.2; // Narrower pictures come out larger in more columns.
 const STEADY_MILLISECONDS = 300; // A second tap within this time was meant for the earlier pictures.
 
 export class Walk {
@@ -38,6 +37,7 @@ export class Walk {
   #examples = null;
   /** Follows the playhead. */
   #onmove = () => {};
+  #resizing = new ResizeObserver(() => this.#arrange());
   #session;
   #player;
   #timeline;
@@ -47,9 +47,11 @@ export class Walk {
     this.#session = session;
     this.#player = player;
     this.#timeline = timeline;
+    this.#resizing.observe(byId("stills"));
   }
 
   close() {
+    this.#resizing.disconnect();
     clearTimeout(this.#steadying);
     this.toggle(false);
   }
@@ -122,14 +124,19 @@ export class Walk {
     this.#steadying = setTimeout(() => this.#wait(0), STEADY_MILLISECONDS);
     this.#wait();
     byId("stills").dataset.edition = this.#player.edition;
-    byId("stills").classList.toggle("square", this.#session.details.aspect < SQUARE);
     byId("walk").dataset.kind = step?.kind ?? "summary";
     byId("left").textContent = left ? `${count(left, "question")} left` : "No questions left";
     byId("walked", HTMLProgressElement).value = left ? 1 - left / (this.#answers.length + left) : 1;
     byId("example").replaceChildren();
     this.#timeline.preview([]);
     this.#timeline.highlight(null);
-    if (!step) return this.#summarise(view);
+    if (step) this.#pose(view, step, seek);
+    else this.#summarise(view);
+    this.#arrange();
+  }
+
+  /** @param {View} view @param {Step} step @param {boolean} seek */
+  #pose(view, step, seek) {
     const times = walk.strip(view, step);
     this.#timeline.highlight({ start: times[0], end: times[times.length - 1] });
     if (seek) this.#look(clamp(step.focus, times[0], times[times.length - 1]));
@@ -149,9 +156,22 @@ export class Walk {
     this.#onmove();
   }
 
-  /** To the wider pictures, or else to before the last answer. */
+  /** In as many columns as make the pictures largest. */
+  #arrange() {
+    const { clientWidth, clientHeight, childElementCount, style } = byId("stills");
+    const { aspect } = this.#session.details;
+    const height = (/** @type {number} */ columns) =>
+      Math.min(
+        clientWidth / columns / aspect,
+        clientHeight / Math.ceil(childElementCount / columns),
+      );
+    const [best] = [2, 3, 4, 5, 6].sort((a, b) => height(b) - height(a));
+    style.setProperty("--columns", String(best));
+  }
+
+  /** To the wider pictures or the summary, or else to before the last answer. */
   #back() {
-    const narrowed = this.#trail.length > 1;
+    const narrowed = this.#trail.length > Math.min(1, this.left.length);
     const back = () => {
       if (narrowed) {
         this.#trail.pop();
@@ -172,12 +192,11 @@ export class Walk {
     const choice = this.#choice(after, before, (after) =>
       this.#go({ ...step, after, guessed: undefined }),
     );
-    const unguessed = step.kind === "missed" && view.guided && !ends;
-    byId("question").replaceChildren(
-      unguessed ? "The model found no " : "Where does ",
-      choice,
-      unguessed ? ". Does it start here?" : " start?",
-    );
+    const unguessed = step.kind === "missed" && view.guided;
+    const question = unguessed
+      ? ["The model found no ", choice, ". Does it start here?"]
+      : ["Where does ", choice, " start?"];
+    byId("question").replaceChildren(...(ends ? ["Where does the operation end?"] : question));
     const closes = !view.guided && step.scope.start;
     const labelled = [
       closes ? `all since ${clock(step.scope.start)}` : `${+view.sample.toFixed(1)} s on each side`,
@@ -218,7 +237,7 @@ export class Walk {
     const instead = walk.doesNotHappen(view, step, times);
     const absent = () => this.#passed.push(walk.nameOf({ kind: "missed", after }));
     const [fill] = instead && "strokes" in instead ? instead.strokes : [];
-    const never = this.#answer("Does not happen", instead, absent);
+    const never = this.#answer(ends ? "It goes on" : "Does not happen", instead, absent);
     if (fill) never.append(element("small", "", `${fromTo(fill)} is the phase before`));
     return [
       this.#answer("← Earlier", walk.elsewhere(view, step, times, -1)),
@@ -313,7 +332,7 @@ export class Walk {
       if (!row) toast("No other video is left to check.");
       location.hash = row ? `${row.key}/walk` : "";
     };
-    const confirm = this.#answer(`Confirm the other ${clock(seconds(whole.strokes))}`, whole);
+    const confirm = this.#answer(`Confirm the rest (${clock(seconds(whole.strokes))})`, whole);
     const onward = button("Next video", () => next().catch((error) => toast(sentence(error))));
     (whole.strokes.length ? confirm : onward).classList.add("primary");
     byId("answers").replaceChildren(
