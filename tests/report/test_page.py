@@ -45,7 +45,7 @@ def test_the_summary_has_one_figure_which_is_the_estimate():
     folds = evaluate({"a": TRUTH, "b": TRUTH}, {"a": right(60), "b": right(70)}, PHASES).scored()
     tested = with_scores(teacher=[85, 95], student=[70, 80], **{ALONE: [60, 70]})
     for found in (tested, findings(POOL, PHASES, cross_validated=folds)):
-        estimated = replace(found, estimate=Estimate(79.6, 71, 99.7, "cross_validation", "On two."))
+        estimated = replace(found, estimate=Estimate(79.6, 71, 99.7, "cross_validation", 2, "On two."))
         assert re.findall(r"\S+%", says(estimated, "summary")) == ["80%", "71%", ">99%"]
         assert "On two. For a figure to publish, audit" in says(estimated, "trust")
         assert "not a random sample" in says(estimated, "methods")
@@ -64,7 +64,7 @@ def test_without_an_audit_it_leads_to_one_and_vouches_for_no_duration():
     assert "--operations 15" in says(found, "audit-operations")
     assert "Cut 2 1:15 (not audited)" in says(found, "durations")
     methods = says(found, "methods")
-    assert re.search("2 operations .* surgphase 1.2.3 .* 1 were annotated .* not measured", methods)
+    assert re.search("2 operations .* surgphase 1.2.3 .* 1 was annotated .* not measured", methods)
 
 
 def test_it_is_dated_and_says_what_an_intake_left_as_it_was():

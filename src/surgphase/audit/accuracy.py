@@ -40,13 +40,15 @@ def audited(design: Design) -> Estimate | None:
 
     note = f"It rests on an audit of {len(judged):,} random moments, which a person judged blind."
     if untold:
-        note += f" {untold:,.0f} more could not be told, and are left out."
+        note += f" {untold:,.0f} more could not be told."
+    if rest := sum(bool(each.phase) for each in design.audit.moments) - untold - len(judged):
+        note += f" {rest:,.0f} do not count, such as those that a person has labelled since."
     if uncovered > 1e-9:
         note += (
             f" No answer that counts is from {max(uncovered, 0.01):.0%} of the labels, such as "
             "those of new videos, so the interval is wider. Draw and answer more moments."
         )
-    return Estimate(*(round(100 * each, 1) for each in figures), "audit", note)
+    return Estimate(*(round(100 * each, 1) for each in figures), "audit", len(judged), note)
 
 
 def _label(video: Labelled, moment: Moment) -> str:

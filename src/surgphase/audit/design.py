@@ -29,6 +29,7 @@ SPENT = (
     "Corrections have followed the drawn moments, which now flatter the labels. Delete them from "
     "data/audit.csv, and draw again."
 )
+UNFINISHED = "These count once all their time is marked, as a phase or as no operation: {}."
 REPLACED = "{} is not the recording that was drawn from. Delete its rows from data/audit.csv."
 
 type Kind = Literal["moments", "operations"]
@@ -136,6 +137,8 @@ class Design:
         answered = sum(bool(each.phase) for each in self.audit.moments)
         drawn = [self.videos[name] for name in self.audit.operations if name in self.videos]
         notes = [each.note for each in self.moments()] + [each.note for each in self.operations()]
+        begun = [each for each in drawn if annotated_share(each) and not is_annotated(each)]
+        notes += [UNFINISHED.format(", ".join(v.entry.name for v in begun))] if begun else []
         return Progress(
             (answered, answered + len(self.waiting())),
             (sum(map(is_annotated, drawn)), len(drawn)),

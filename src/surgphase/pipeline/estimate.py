@@ -50,7 +50,7 @@ def cross_validated(videos: Sequence[Labelled]) -> Estimate | None:
         f"It rests on {len(found)} annotated videos, each labelled by a teacher that had not seen "
         "it. They are no random sample, so the others may be far worse. An audit would tell."
     )
-    return Estimate(*(round(each, 1) for each in figures), "cross_validation", note)
+    return Estimate(*(round(each, 1) for each in figures), "cross_validation", len(found), note)
 
 
 def accuracy(truth: Timeline, predicted: Timeline) -> float:

@@ -88,6 +88,7 @@ class Estimate:
     low: float  # Of a 90% interval
     high: float
     basis: Literal["audit", "cross_validation"]
+    judged: int  # The moments, or the annotated videos
     note: str  # What it rests on, in whole sentences
 
     def __str__(self) -> str:

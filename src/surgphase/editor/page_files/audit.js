@@ -96,7 +96,7 @@ async function ask(next) {
   for (const each of fetched.values()) each.catch(() => fetched.clear());
 
   const veil = element("p", "", own?.veil ? "Blurred. Play, and press V to see it." : "");
-  byId("picture").classList.add("player");
+  byId("picture").className = "player";
   byId("picture").replaceChildren(canvasOf(own ?? null, 1280, question), veil);
   const figures = around.map((picture) => {
     const gap = picture ? picture.time - question.time : 0;
@@ -152,7 +152,10 @@ function play() {
     own.play(true);
   }
   // At rest, the screen always shows the moment that is asked about.
-  own.onchange = () => own.playing || own.time === question.time || own.seek(question.time);
+  own.onchange = () => {
+    byId("picture").classList.toggle("playing", own.playing);
+    if (!own.playing && own.time !== question.time) own.seek(question.time);
+  };
   own.onchange();
 }
 
