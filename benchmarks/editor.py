@@ -1,10 +1,11 @@
 """How quickly the editor answers in Chromium, on a six-hour recording among 1,000 videos.
 
-    python benchmarks/editor.py [DEMO]
+    python benchmarks/editor.py [WORKSPACE]
 
-DEMO is the workspace that `make demo` leaves in demo/. It lends its teacher, and a video's features
-and labels, which are stretched to six hours. The recording loops the real clips, at 480p with a
-keyframe every 10 s. The other videos are tiny. All this is built once for a teacher, and kept.
+Any finished workspace will do, by default the one that `make demo` leaves in demo/. It lends its
+teacher, and a video's features and labels, which are stretched to six hours. The recording loops
+the real clips, at 480p with a keyframe every 10 s. The other videos are tiny. All this is built
+once for a teacher, and kept.
 """
 
 import filecmp
@@ -40,7 +41,7 @@ from surgphase.pipeline.manifests import LABELLED
 
 ROOT, LONG, COPY = KEPT / "editor", "six hours", Path("copy.mp4")
 VIDEOS, HOURS, TRIES = 1000, 6, 15
-REDRAW_MILLISECONDS = 200
+TARGET_MILLISECONDS = 200
 
 # Milliseconds from a key or a click to the frame after each element has the attribute as wanted.
 WATCH = """(wanted) => { window.timed = new Promise((resolve) => {
@@ -106,7 +107,7 @@ def timed(tab, wanted, act):
 
 
 def work(person, source):
-    """Leap and say a phase, again and again. Returns the times of the redraws."""
+    """Leap and say a phase, again and again. Returns the times of the redraws and of the seeks."""
     tab, choice, seeks, redraws = person.tab, random.Random(source), [], []
     person.shown_time()
     person.settle()
@@ -124,7 +125,20 @@ def work(person, source):
     first, exact = map(spread, zip(*seeks, strict=True))
     print(f"Seeking {source}: a picture in {first}; the very frame in {exact}")
     print(f"Playing at 16x {source}: {rate:.0f} pictures a second", flush=True)
-    return redraws
+    return redraws, [first for first, _ in seeks]
+
+
+def strips(person):
+    """Skip through the walk's first questions."""
+    tab, times = person.tab, []
+    for button in ["[data-command=walk]", *["#answers > :last-child"] * 4]:
+        start = time.perf_counter()
+        tab.click(button)
+        tab.wait_for_selector("#stills > :last-child canvas[data-time]")
+        times.append(1000 * (time.perf_counter() - start))
+        tab.wait_for_selector("#walk[aria-busy=false]")
+    print(f"All the pictures of a question: {spread(times)}")
+    person.press("Escape")
 
 
 def since(start):
@@ -154,14 +168,19 @@ def measure(browser):
             person.open(LONG)
             print(f"Opening {HOURS} hours, until the guesses show: {since(start)}")
             tab.wait_for_timeout(3000)  # For the filmstrip
-            redraws = work(person, "with the copy")
+            redraws, seeks = work(person, "with the copy")
+            strips(person)
             copy.unlink()
             tab.reload()
-            redraws += work(person, "while the copy is made")
+            redraws += work(person, "while the copy is made")[0]
     finally:
         server.stop()
-    met = statistics.median(redraws) <= REDRAW_MILLISECONDS
-    return verdict(f"Redrawing {HOURS} hours: {spread(redraws)}", met, f"{REDRAW_MILLISECONDS} ms")
+    target, measured = f"{TARGET_MILLISECONDS} ms", {"Redrawing": redraws, "Seeking": seeks}
+    met = [
+        verdict(f"{what}: {spread(times)}", statistics.median(times) <= TARGET_MILLISECONDS, target)
+        for what, times in measured.items()
+    ]
+    return all(met)
 
 
 def main():

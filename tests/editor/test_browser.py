@@ -285,6 +285,20 @@ def test_keys_mean_what_the_screen_says(server, fresh, ann):
     assert saved(server, fresh) == before
 
 
+def test_guesses_that_come_while_a_video_is_open_wait_until_they_are_asked_for(ann):
+    def before_the_update(route):
+        route.fulfill(json=route.fetch().json() | {"unguided": "There is no model yet."})
+
+    tab, details = ann.tab, re.compile(r"/videos/\w+$")
+    tab.route(details, before_the_update)
+    ann.open("synthetic01")
+    tab.unroute(details)
+    expect(tab.locator("[data-command=guesses]")).to_be_visible()
+    expect(tab.locator("#editor.guided")).to_have_count(0)
+    tab.click("[data-command=guesses]")
+    expect(tab.locator("#editor.guided #modes [aria-pressed=true]")).to_have_text("Starts here")
+
+
 def test_undo_outlasts_a_reload_and_an_earlier_version_comes_back(server, fresh, ann):
     tab = ann.open(fresh).tab
     ann.press("i", "Shift+ArrowRight", "o", "1")
@@ -342,10 +356,11 @@ def test_a_failed_save_is_shown_and_outlasts_a_reload_and_a_crash(server, fresh,
     ann.go(20)
     ann.press("3")
     expect(tab.locator("#unsaved")).to_contain_text("2 edits not saved. The editor does not answer")
-    tab.close()
     server.start(fresh, "--port", server.port)
+    expect(tab.locator("#unsaved")).to_contain_text("This tab cannot send it")
     again = Annotator(tab.context.new_page())
     again.tab.goto(server.address)
+    expect(tab.locator("#saved")).to_have_text("Saved")
     expect(again.tab.locator("#title")).to_have_text(fresh)
     expect(again.tab.locator("#saved")).to_have_text("Saved")
     ends = {phase: end for _, end, phase in saved(server, fresh)}

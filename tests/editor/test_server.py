@@ -261,8 +261,9 @@ def test_the_list_says_what_the_last_run_has_not_seen(client):
     mark(client, "op", 0, 9, "", was="Open")
     assert listed(client)["op"]["reason"] == "Marks were removed from 0:09 of it."
     write_video(Path("data/videos/new.mp4"), 37, rate=3, first=7)
+    Path("data/videos/other.mp4").unlink()
     rename(client, Close="End")
-    assert unseen() == (1, 1, True)
+    assert unseen() == (1, 2, True)
 
 
 def test_an_example_is_another_videos_change(client):

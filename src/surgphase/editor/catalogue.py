@@ -5,7 +5,8 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ class Snapshot:
     inventory: Inventory
     videos: dict[str, Video]  # By a key that holds no name, for addresses and browsers' storage
     runs: dict[str, Labelled]  # By name: what the last run made of the same footage
+    gone: set[str]  # The names of the last run's videos that are no longer there
     no_guesses: str  # Why no video may show a guess; empty if they may.
 
     def why_unguided(self, video: Video) -> str:
@@ -128,8 +130,11 @@ class Catalogue:
         self._reviews = {}
         here = str(Path.cwd())
         videos = {digest([here, v.name, repr(v.facts.duration)]): v for v in inventory.videos}
-        runs = _runs(inventory.videos)
-        self._snapshot = Snapshot(params, inventory, videos, runs, _no_guesses(params, inventory))
+        last = {each.entry.name: each for each in last_run()}
+        runs, gone = _runs(inventory.videos, last), last.keys() - {v.name for v in videos.values()}
+        self._snapshot = Snapshot(
+            params, inventory, videos, runs, gone, _no_guesses(params, inventory)
+        )
         return self._snapshot
 
 
@@ -146,9 +151,9 @@ def stages_in(file: str) -> dict[str, Any]:
     return {}
 
 
-def _runs(videos: Iterable[Video]) -> dict[str, Labelled]:
+def _runs(videos: Iterable[Video], last: Mapping[str, Labelled]) -> dict[str, Labelled]:
     """Only the videos of the last run are hashed, and the run has left their hashes behind."""
-    last, runs = {each.entry.name: each for each in last_run()}, {}
+    runs = {}
     for video in videos:
         with suppress(VideoError):
             run = last.get(video.name)
@@ -164,20 +169,31 @@ def _no_guesses(params: Params, inventory: Inventory) -> str:
         not Path(each.file).is_relative_to(workspace.ANNOTATIONS) for each in inventory.blocking
     ):
         return "No guess is shown until the problems in the list are mended: they may hide a split."
-    if other_settings(params):
+    if not _labelled_alike(params):
         return "The model was made with other settings. Update the archive for its guesses."
     return ""
 
 
-def other_settings(params: Params) -> bool:
-    """Whether the archive was labelled with other phases than these, or at another rate."""
+def other_settings() -> bool:
+    """Whether `params.yaml` now has another value for a setting than a stage last ran with."""
+    now = YAML(typ="safe").load(workspace.PARAMS)
+    for stage in stages_in("dvc.lock").values():
+        for key, value in stage.get("params", {}).get(workspace.PARAMS.name, {}).items():
+            with suppress(LookupError, TypeError):
+                if reduce(getitem, key.split("."), now) != value:
+                    return True
+    return False
+
+
+def _labelled_alike(params: Params) -> bool:
+    """Whether the archive was labelled with these phases, at this rate."""
     with suppress(LookupError):
         stages = stages_in("dvc.lock")
         taught = stages["pseudo_label"]["params"][workspace.PARAMS.name]["phases"]
         written = stages["frames"]["params"][workspace.PARAMS.name]["video"]["fps"]
         fps = settled_rate() if written == AUTO else written
-        return list(map(str, taught)) != params.phases or bool(fps != params.video.fps)
-    return True
+        return list(map(str, taught)) == params.phases and bool(fps == params.video.fps)
+    return False
 
 
 def _watched(reviews: set[Path]) -> dict[Path, object]:

@@ -54,7 +54,7 @@ class Worklist:
     trained: bool
     estimate: Estimate | None
     edited: int  # Videos whose annotation the last run has not seen
-    unseen: int  # Videos that it has not labelled, or whose split or masks have changed
+    unseen: int  # Videos that have come or gone since, or have another split or other masks
     other_settings: bool
     results: list[str]  # The names of the report and the tables
     blocking: list[Problem]
@@ -108,8 +108,8 @@ def worklist(catalogue: Catalogue) -> Worklist:
         bool(snapshot.runs),
         last_estimate(),
         sum(_is_edited(snapshot, video) for video in videos.values()),
-        sum(_is_unseen(snapshot, video) for video in videos.values()),
-        bool(snapshot.runs) and other_settings(snapshot.params),
+        sum(_is_unseen(snapshot, video) for video in videos.values()) + len(snapshot.gone),
+        bool(snapshot.runs) and other_settings(),
         list(results()),
         blocking,
         snapshot.inventory.problems,

@@ -14,6 +14,11 @@ import { button, byId, count, fromTo, sentence, signature } from "./page.js";
 
 const PREFIX = "surgphase edit ";
 const RETRY_MILLISECONDS = 2000;
+/** By the status of the answer. @type {Record<number, string>} */
+const FATES = {
+  0: "It is sent when the editor answers again, or is next opened at this port.",
+  [OLD_ADDRESS]: "This tab cannot send it, but the next that opens the editor at this port will.",
+};
 
 export class Outbox {
   /** Hears of a video as it is after a save. @type {(key: string, details: Details) => void} */
@@ -76,11 +81,13 @@ export class Outbox {
     try {
       // Another tab may have found the same edit in the storage, and only one may send it.
       await navigator.locks.request(edit.id, async () => {
-        const gone = edit.stored && !(edit.id in localStorage);
-        const { key, who, changes } = edit;
-        const details = await (gone ? api.details(key) : api.save(key, who, changes));
+        if (edit.stored && !(edit.id in localStorage)) {
+          this.#remove(edit);
+          return this.onaltered(edit.key);
+        }
+        const details = await api.save(edit.key, edit.who, edit.changes);
         this.#remove(edit);
-        this.onsaved(key, details);
+        this.onsaved(edit.key, details);
       });
     } catch (error) {
       const status = error instanceof ApiError ? error.status : 0;
@@ -133,12 +140,10 @@ export class Outbox {
     };
     const waiting = [...this.#failures].flatMap(([key, error]) => {
       const edits = () => this.pending(key);
-      const over = !(error instanceof ApiError && error.status >= 500);
-      const fate = !edits().every((edit) => edit.stored)
-        ? "The browser's storage is full, so only this tab has your work."
-        : over
-          ? "This browser keeps your work, and sends it from the editor's present address."
-          : "This browser keeps your work, and tries again by itself.";
+      const status = error instanceof ApiError ? error.status : 0;
+      const fate = edits().every((edit) => edit.stored)
+        ? `This browser keeps your work. ${FATES[status] ?? "It tries again by itself."}`
+        : "The browser's storage is full, so only this tab has your work.";
       return notice(edits, `${sentence(error)} ${fate}`);
     });
     const refused = [...new Set(this.#edits.map((edit) => edit.refused))].flatMap((reason) => {
@@ -185,7 +190,7 @@ async function settle(changes, video) {
   byId("conflict-video").textContent = video;
   byId("clashes").replaceChildren(
     ...clashes.map(({ start, end, phase, was, theirs = {} }) => {
-      const their = was ? `${was} (${signature(theirs)})` : "Mark removed";
+      const their = was ? `${was} (${signature(theirs)})` : "No mark";
       const cells = [fromTo({ start, end }), their, phase || "Remove the mark"];
       return element("tr", "", ...cells.map((cell) => element("td", "", cell)));
     }),

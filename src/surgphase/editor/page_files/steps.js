@@ -119,7 +119,7 @@ export function missed(view, phase) {
       kind: "missed",
       before: host?.phase ?? NO_OPERATION,
       after: phase,
-      spread: focus === free.end || !host ? step.spread : (free.end - free.start) / later,
+      spread: view.guided || focus === free.end ? step.spread : (free.end - free.start) / later,
       scope: { start: step.scope.start, end: held?.end ?? step.scope.end },
       marked: held ? [held] : [],
     },
@@ -178,7 +178,7 @@ export function strip({ sample }, { bracket, bounds, focus, spread }) {
     const angle = low + ((high - low) * (k + 1)) / (PICTURES + (narrowed ? 0 : 1));
     const wanted = Math.round((focus + spread * Math.tan(angle) - start) / sample);
     // The very start of the video is always offered for a phase that may open it.
-    index = k || focus > start ? Math.max(index + 1, wanted) : 0;
+    index = k || focus ? Math.max(index + 1, wanted) : 0;
     index = Math.min(index, times.length - PICTURES + k);
     return times[index];
   });

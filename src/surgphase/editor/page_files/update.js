@@ -42,9 +42,13 @@ export function setUpUpdating(onupdated) {
   const dialog = byId("updating", HTMLDialogElement);
   /** @type {Status | null} */
   let status = null;
+  let [polls, answered] = [0, 0];
 
   async function poll() {
-    const [was, now] = [status, await api.updateStatus().catch(() => null)];
+    const turn = ++polls;
+    const [now, was] = [await api.updateStatus().catch(() => null), status];
+    if (turn < answered) return;
+    answered = turn;
     if (!now) {
       if (was && going(was)) byId("update").textContent = "No news of the update";
       return;
@@ -54,6 +58,7 @@ export function setUpUpdating(onupdated) {
     if (now.state === "idle") dialog.close();
     if (now.state === was?.state) return;
     if (dialog.open) showLeftOut(now);
+    else if (was && going(was) && !going(now)) toast(`${STATES[now.state][1]}.`);
     if (was && now.state === "done") onupdated();
   }
 

@@ -421,7 +421,9 @@ export class Walk {
       const revealed = this.#player.revealed && key === this.#session.key;
       // The player says what is wrong with a video.
       const picture = await api.picture(key, "moving", time, 0, revealed).catch(() => null);
-      if (picture) paint(canvas, picture);
+      if (!picture) continue;
+      paint(canvas, picture);
+      canvas.dataset.veil = picture.veil;
     }
     this.#loading = false;
   }

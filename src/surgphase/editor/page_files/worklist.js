@@ -31,7 +31,11 @@ export function showWorklist(list) {
   if (changes.length)
     tile("edited", sentence(changes.join(", ")), "Update the archive to take that in.");
   else
-    tile("edited", "Nothing", trained ? "The results are up to date." : "No video is annotated.");
+    tile(
+      "edited",
+      "Nothing",
+      trained ? "The labels have taken in every change." : "No video is annotated.",
+    );
   byId("results").hidden = !list.results.length;
   byId("files").replaceChildren(
     ...list.results.map((name) => {
@@ -66,7 +70,7 @@ export function showWorklist(list) {
 /** What the last update has not seen. @param {Worklist} list */
 export function changesSince({ trained, edited, unseen, other_settings }) {
   return [
-    other_settings && "the phases or the rate",
+    other_settings && "the phases or settings",
     edited && count(edited, "annotation"),
     trained && unseen && count(unseen, "video"),
   ].filter((each) => typeof each === "string");
