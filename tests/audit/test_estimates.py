@@ -52,6 +52,13 @@ def test_the_interval_is_wilsons():
     assert (found.low, found.high) == pytest.approx(100 * np.array(expected), abs=0.06)
 
 
+def test_moments_differ_and_lie_where_no_person_has_labelled():
+    gappy = corrected(video("a", 50, 10), *((n + 0.117, n + 1.003) for n in range(9)))
+    times = [each.time for each in drawn([gappy], 100, 0).audit.moments]
+    assert len(set(times)) == 100 and all(t % 1 < 0.117 or t > 9 for t in times)
+    assert not {*range(1, 10)} & {*times}
+
+
 def after_a_correction(seed):
     design = drawn(NEW, 100, seed)
     return Design([corrected(NEW[0], (30, 80)), NEW[1]], design.audit, design.frames)

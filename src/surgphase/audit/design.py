@@ -23,6 +23,8 @@ from surgphase.pipeline.manifests import Labelled
 # by more than this many standard deviations.
 FEW_MISSING, BUNCHED = 0.1, 2.5
 AIMED = 0.01  # Corrections that hit as many moments by chance less often than this were aimed.
+SLIVER = 0.002  # At least this share counts as corrected, so that one moment decides nothing.
+TRIES = 20  # To draw a moment that is not taken
 
 PASSED_OVER = "The {} that were answered are no random part of those drawn. Answer the rest."
 SPENT = (
@@ -102,7 +104,9 @@ class Design:
             drawn = [each for each in own if is_open(self.videos[each.video], each.time)]
             answered, kept = ([each for each in rows if each.phase] for rows in (own, drawn))
             before = sum(frame.get(self._keys[name], Member(0, "", 1)).share for name in names)
-            corrected = max(0, 1 - sum(open_share(self.videos[name]) for name in names) / before)
+            corrected = max(
+                SLIVER, 1 - sum(open_share(self.videos[name]) for name in names) / before
+            )
             note = ""
             if _bunched(drawn, lambda m: bool(m.phase), lambda m: m[:2], lambda m: m.time):
                 note = PASSED_OVER.format("moments")
@@ -150,15 +154,16 @@ class Design:
         shares = {name: open_share(video) for name, video in self.videos.items()}
         taken, drawn = {each[:2] for each in self.audit.moments}, []
         for names in self._allot("moments", count, shares, chance):
-            [name] = chance.choices(names, [shares[each] for each in names])
-            spans = open_time(self.videos[name])
-            [span] = chance.choices(spans, [each.end - each.start for each in spans])
-            # With three decimals, a spreadsheet may take the point for a thousands' separator.
-            time = int(100 * chance.uniform(span.start, span.end)) / 100
-            while (name, time) in taken:
-                time = round(time + 0.01, 2)
-            taken.add((name, time))
-            drawn.append(Moment(name, time))
+            for _ in range(TRIES):
+                [name] = chance.choices(names, [shares[each] for each in names])
+                spans = open_time(self.videos[name])
+                [span] = chance.choices(spans, [each.end - each.start for each in spans])
+                # With three decimals, a spreadsheet may take the point for a thousands' separator.
+                time = round(chance.uniform(span.start, span.end), 2)
+                if (name, time) not in taken and span.start <= time < span.end:
+                    taken.add((name, time))
+                    drawn.append(Moment(name, time))
+                    break
         return drawn
 
     def draw_operations(self, count: int, chance: random.Random) -> list[str]:
