@@ -62,12 +62,7 @@ export function steps(view, doubts, passed) {
 
 /** What a step is remembered by, once it is skipped or its phase is said not to happen. @param {Pick<Step, "kind" | "after"> & Partial<Step>} step */
 export function nameOf({ kind, before, after, scope }) {
-  return JSON.stringify([
-    kind,
-    after,
-    kind === "change" && before,
-    kind === "doubt" && scope?.start,
-  ]);
+  return JSON.stringify(kind === "missed" ? [after] : [before, after, scope?.start]);
 }
 
 /** "Is all of this `phase`?" @param {View} view @param {Range} range @param {string} phase @returns {Step} */
@@ -173,15 +168,19 @@ export function strip({ sample }, { bracket, bounds, focus, spread }) {
   if (times.length <= PICTURES) return times;
   const [low, high] = [start, end].map((time) => Math.atan((time - focus) / spread));
   const narrowed = end < bounds.end; // Then its last picture is known to show the new phase.
-  let index = -1;
-  return Array.from({ length: PICTURES }, (_, k) => {
+  const wanted = Array.from({ length: PICTURES }, (_, k) => {
     const angle = low + ((high - low) * (k + 1)) / (PICTURES + (narrowed ? 0 : 1));
-    const wanted = Math.round((focus + spread * Math.tan(angle) - start) / sample);
-    // The very start of the video is always offered for a phase that may open it.
-    index = k || focus ? Math.max(index + 1, wanted) : 0;
-    index = Math.min(index, times.length - PICTURES + k);
-    return times[index];
+    return Math.round((focus + spread * Math.tan(angle) - start) / sample);
   });
+  // Pictures that fall on one sample give way outwards.
+  const middle = Math.max(
+    0,
+    wanted.findLastIndex((index) => times[index] <= focus),
+  );
+  for (let k = middle + 1; k < PICTURES; k++) wanted[k] = Math.max(wanted[k], wanted[k - 1] + 1);
+  for (let k = middle - 1; k >= 0; k--) wanted[k] = Math.min(wanted[k], wanted[k + 1] - 1);
+  if (!focus) wanted[0] = 0; // A phase may open the video.
+  return wanted.map((index, k) => times[Math.max(k, Math.min(index, times.length - PICTURES + k))]);
 }
 
 /**

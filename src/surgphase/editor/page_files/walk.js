@@ -397,7 +397,7 @@ export class Walk {
         ` at ${clock(example.time)}`,
       ),
       figure(example.before, example.time - AROUND * sample),
-      figure(example.after, example.time + sample),
+      figure(example.after, example.time + AROUND * sample),
     );
   }
 
