@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import av
@@ -15,15 +16,17 @@ import pandas as pd
 import protocol
 
 from surgphase.admin.scaffold import create_workspace
-from surgphase.archive.operations import Entry, Operation
+from surgphase.archive.operations import Entry, Operation, Video
 from surgphase.clips.cutting import Choices, Clip, cut, stretches
 from surgphase.config.params import read_params
 from surgphase.core.timeline import Stretch, merged
-from surgphase.pipeline.pseudo_labels import find_cases
 from surgphase.pipeline.manifests import LABELLED, Labelled
-from surgphase.pipeline.pseudo_labels import likely_stretches
+from surgphase.pipeline.pseudo_labels import find_cases, likely_stretches
 from surgphase.pipeline.timelines import as_timeline
-from surgphase.redaction import with_margin
+from surgphase.redaction import Redaction, with_margin
+from surgphase.video.decode.reader import probe
+from surgphase.video.recording import Recording
+from surgphase.video.stills import open_stills, played
 
 DATA = protocol.root() / "cholec6"
 
@@ -88,6 +91,21 @@ def on_frozen_features():
     print(f"{shown} of {marked} outside frames are sharp; {np.mean(blurred):.1%} is blurred")
 
 
+def blacked_out():
+    """The share of each real video's lit pixels that is taken for margin or for lettering."""
+    folders = "clips", "cholec6/videos", "cholec5-sparse/videos", "other-procedures"
+    paths = [path for each in folders for path in sorted((protocol.root() / each).glob("*.mp4"))]
+    settings = protocol.CHOLEC.video
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        for path in paths:
+            facts = probe(recording := Recording(path.name, (path,)), settings)
+            stills, size = open_stills(recording, settings), facts.fitted(640)
+            cover = Redaction(Video(recording, facts, "train", None, ""), None, 1).survey(stills)
+            shown = [s.rgb for s in played(stills, size, np.arange(50) * facts.duration / 50)]
+            lit, kept = (np.sum(np.max(s, 3) > 40) for s in (shown, list(map(cover, shown))))
+            print(f"{path.name}: {1 - kept / lit:.2%} is blacked out")
+
+
 def sharp_outside_frames(clip):
     """How many marked frames lie in a whole operation's clip, and how many show any detail."""
     marked = marked_outside(clip.video)
@@ -130,3 +148,4 @@ if __name__ == "__main__":
         through_the_pipeline(arguments.workspace, arguments.annotated)
     else:
         on_frozen_features()
+        blacked_out()

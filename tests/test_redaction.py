@@ -191,6 +191,7 @@ def test_in_a_browser_a_view_and_a_mask_are_marked_and_nothing_hidden_is_drawn(n
             for key in ["Home", "Space"]:
                 tab.keyboard.press(key)
             expect(tab.locator("#clock")).to_contain_text("0:39", timeout=60_000)
+            tab.wait_for_selector("#editor:not(.playing)")
             for _ in range(38):
                 tab.keyboard.press("ArrowLeft")
             assert ann.shown_time() == pytest.approx(2, abs=0.05)
@@ -277,7 +278,16 @@ def test_marks_outlast_a_new_name_and_keep_a_users_columns(client):
 
 @pytest.mark.parametrize(
     "row",
-    ["op,,,,10,0,200,50", "op,,1:30,95", "op,,5,", ",,1,2", ",A,1,2", "op,,1,2,0,0,1,1", "op"],
+    [
+        "op,,,,10,0,200,50",
+        "op,,1:30,95",
+        "op,,5,",
+        'op,,"1,200",1300',
+        ",,1,2",
+        ",A,1,2",
+        "op,,1,2,0,0,1,1",
+        "op",
+    ],
 )
 def test_a_mistake_in_the_marks_stops_everything(here, row):
     workspace.HIDDEN.write_text(f"video,tower,start,end,left,top,right,bottom\n{row}\n")

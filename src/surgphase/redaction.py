@@ -10,7 +10,8 @@ from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress, count, pairwise
+from functools import cache
+from itertools import chain, compress, count, pairwise
 from typing import Literal
 
 import numpy as np
@@ -21,7 +22,7 @@ lazy from scipy import ndimage
 lazy from scipy.spatial import ConvexHull
 
 from surgphase.archive.identity import Memo
-from surgphase.archive.operations import Video
+from surgphase.archive.operations import Operation, Video
 from surgphase.config.sections import VideoSettings
 from surgphase.core import workspace
 from surgphase.core.hashing import code_hash, digest
@@ -31,7 +32,7 @@ from surgphase.pipeline.manifests import Labelled
 from surgphase.video.preprocessing import Framer, Pixels, Size
 from surgphase.video.sampling import next_sample
 from surgphase.video.stills import Still, Stills
-lazy from surgphase.cache.features import features_in, read_features
+lazy from surgphase.cache.features import feature_path, read_features
 lazy from surgphase.models.backbone.cnn import CNN, Embedder
 lazy from surgphase.pipeline.last_teacher import read_teacher
 
@@ -68,8 +69,8 @@ def _meets(stretches: Iterable[Stretch], start: float, end: float) -> bool:
 
 @dataclass(frozen=True)
 class Detector:
-    judge: Callable[[Iterable[bytes]], Sequence[bool]]  # Which of these JPEGs are outside views
-    sampled: Callable[[str], Sequence[bool]]  # The same for a video's samples in the last run
+    judge: Callable[[Iterator[bytes]], Sequence[bool]]  # Which of these JPEGs are outside views
+    sampled: Callable[[Operation], Sequence[bool]]  # The same for its samples, if they are cached
     settings: VideoSettings
     key: str
 
@@ -79,17 +80,18 @@ def read_detector(settings: VideoSettings) -> Detector | None:
     if not (workspace.CNN.exists() and workspace.TEACHER.exists()):
         return None
     cnn, teacher = CNN.read(workspace.CNN), read_teacher()
-    embedder = Embedder(cnn)
+    embedder = cache(lambda: Embedder(cnn))
 
     @torch.inference_mode()
     def verdicts(rows: torch.Tensor) -> list[bool]:
         return (teacher.outside(rows) > 0).tolist() if len(rows) else []
 
-    def judge(jpegs: Iterable[bytes]) -> list[bool]:
-        return verdicts(embedder(jpegs))
+    def judge(jpegs: Iterator[bytes]) -> list[bool]:
+        first = next(jpegs, None)  # Building the CNN takes seconds.
+        return verdicts(embedder()(chain([first], jpegs))) if first else []
 
-    def sampled(name: str) -> list[bool]:
-        path = features_in(workspace.FEATURES, name)
+    def sampled(operation: Operation) -> list[bool]:
+        path = feature_path(cnn, operation)
         return verdicts(read_features(path)) if path.exists() else []
 
     if cnn.architecture.size != settings.size:
@@ -106,7 +108,7 @@ class Search:
     def __init__(self, detector: Detector, video: Video, run: Labelled | None) -> None:
         facts, fps = video.facts, detector.settings.fps
         same = run and run.entry.operation.reading == facts.reading
-        verdicts = detector.sampled(run.entry.name) if run and same else []
+        verdicts = detector.sampled(run.entry.operation) if run and same else []
         if run and len(verdicts) != next_sample(run.entry.operation.duration, fps):
             verdicts = []  # They were taken at another rate.
         self._samples, self._fps, self._interval = len(verdicts), fps, 1 / facts.frame_rate
@@ -143,12 +145,12 @@ class Search:
 
 
 class Redaction:
-    """For one video as it is marked now. `run` is what the last one made of it, at `fps`."""
+    """For one video as it is marked now. `run` is what the last run made of it, at `fps`."""
 
     def __init__(self, video: Video, run: Labelled | None, fps: float) -> None:
-        self.run, outside = run, run.outside if run else ()
+        self.run = run
         idle = video.timeline.idle if video.timeline else ()
-        known = [*outside, *(Stretch(each.start, each.end) for each in idle)]
+        known = [*(run.outside if run else ()), *(Stretch(each.start, each.end) for each in idle)]
         missed = [each.view for each in video.hidden if each.view]
         self._video, self._certain = video, merged([*known, *missed])
         self._known = with_margin(known, fps)

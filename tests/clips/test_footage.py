@@ -24,7 +24,7 @@ def cut(path, parts, stretches):
     parts, video = recording(*parts), settings()
     source, blind = (
         Video(parts, probe(parts, video), "train", None, ""),
-        Detector(none, none, video, ""),
+        Detector(none, None, video, ""),
     )
     excerpt = Excerpt(
         source, video, Redaction(source, None, 1), blind, stretches, clip_rate(source)

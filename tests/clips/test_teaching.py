@@ -47,6 +47,7 @@ def test_a_clip_neither_opens_nor_ends_on_a_blur(clips):
     assert (number(shown[0]), number(shown[-1])) == (15, 133)
     run_finding(Stretch(0, 30))
     assert clips() == [Skipped("op", "all of 0:00 to 0:30 would be blurred.")]
+    assert not list(Path("clips").iterdir())
 
 
 def test_the_sheet_shows_a_single_odd_frame_and_none_that_is_hidden(clips):
@@ -69,9 +70,12 @@ def test_a_reel_has_a_chapter_for_each_operation_whatever_its_rate_and_shape(cli
     assert [each.name for each in Path("clips").glob("*.mp4")] == ["reel-Open.mp4"]
     with av.open(made[0].path) as reel:
         titles = [each["metadata"]["title"] for each in reel.chapters()]
-    assert [f"reel-{each}.jpg" for each in titles] == [each.sheet.name for each in made]
+    assert [f"reel-Open.{each}.jpg" for each in titles] == [each.sheet.name for each in made]
     shown = np.split(np.array(frames(made[0].path)), 2)
     a, b = shown if made[0].video == "a" else shown[::-1]
     assert list(map(number, a)) == list(range(50))
     assert [number(each[:, 20:60]) for each in b] == [n // 2 for n in range(50)]
     assert b[:, :, :16].max() < 20
+    Path("data/videos/b.mp4").unlink()
+    (left,) = clips(phase="Open", reel=True)
+    assert {*Path("clips").iterdir()} == {left.path, left.sheet}

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from filelock import FileLock
 
@@ -83,7 +82,8 @@ def read_hidden(
             found[name] += (hidden,)
         if not fitting:
             text = f"line {row.line}: no usable video fits {hidden.video or hidden.tower!r}"
-            problems.append(Problem(workspace.HIDDEN.as_posix(), f"{text}, so it hides nothing."))
+            text += ", so it hides nothing. Mend the name, or remove the row."
+            problems.append(Problem(workspace.HIDDEN.as_posix(), text))
     return found, problems
 
 
@@ -107,8 +107,8 @@ def change_hidden(add: Iterable[Hidden] = (), remove: Sequence[Hidden] = ()) -> 
         write_text(workspace.HIDDEN, csv_text(header, kept))
 
 
-def _read(path: Path = workspace.HIDDEN) -> tuple[Table, list[tuple[Row, Hidden]]]:
-    if not path.exists(follow_symlinks=False):
+def _read() -> tuple[Table, list[tuple[Row, Hidden]]]:
+    if not (path := workspace.HIDDEN).exists(follow_symlinks=False):
         return Table(Row(1, COLUMNS), []), []
     lines = read_rows(path)
     if not (table := find_header(lines, "video") or find_header(lines, "tower")):
@@ -121,6 +121,8 @@ def _read(path: Path = workspace.HIDDEN) -> tuple[Table, list[tuple[Row, Hidden]
         if row.cells != table.header.cells:  # Lists that were pasted together
             video, tower, *texts, own = map(row.cell, columns)
             numbers = list(map(_number, texts))
+            if odd := [t for t, n in zip(texts, numbers, strict=True) if t and math.isnan(n)]:
+                raise FileError(path, f"line {row.line}: write {odd[0]!r} as a number like 95.5.")
             view = Stretch(*numbers[:2]) if any(texts[:2]) else None
             mask = Mask(*numbers[2:]) if any(texts[2:]) else None
             rows.append((row, hidden := Hidden(video, tower, view, mask, own)))
@@ -130,4 +132,7 @@ def _read(path: Path = workspace.HIDDEN) -> tuple[Table, list[tuple[Row, Hidden]
 
 
 def _number(text: str) -> float:
-    return float(text.replace(",", ".")) if re.fullmatch(r"\d*[.,]?\d+", text) else math.nan
+    """NaN for any other text, and for what may be thousands."""
+    with suppress(ValueError):
+        return math.nan if re.fullmatch(r"[1-9],\d{3}", text) else float(text.replace(",", "."))
+    return math.nan

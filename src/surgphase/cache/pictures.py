@@ -169,7 +169,8 @@ def decode_all(
                 yield Problem(failure.path.as_posix(), failure.reason)
             else:
                 path = _path(entry.operation, settings)
-                yield _measured(entry, Frames(path).duration, path.name.removesuffix(f"-{_NAME}"))
+                key = " ".join(path.name.split("-")[:-1])  # What all share, then any of its own
+                yield _measured(entry, Frames(path).duration, key)
 
 
 def _decode(entry: Entry, settings: VideoSettings) -> VideoError | None:

@@ -99,8 +99,10 @@ def cut(
             yield Skipped(video.name, str(error), True)
     reel.sort(key=lambda clip: clip.sheet)  # The videos' own order may tell their dates.
     if reel and not choices.preview:
-        titles = [c.sheet.stem.removeprefix("reel-") for c in reel for _ in c.excerpt.times]
+        titles = [c.sheet.stem.partition(".")[2] for c in reel for _ in c.excerpt.times]
         write_clip(reel[0].path, [clip.excerpt for clip in reel], titles)
+        for earlier in {*out.glob(f"{reel[0].path.stem}.case-*.jpg")} - {c.sheet for c in reel}:
+            earlier.unlink()
     yield from reel
 
 
@@ -148,6 +150,7 @@ class _Cutter:
     def clips(self, video: Video, labelled: Labelled) -> Iterator[Clip | Skipped]:
         """Each with its sheet. It is written too, unless it is for the reel or a preview."""
         settings, choices = self.params.video, self.choices
+        alone = not (choices.reel or choices.preview)
         redaction = Redaction(video, labelled, settings.fps)
         if not choices.keep_text:
             redaction.cover = redaction.survey(open_stills(video.recording, settings))
@@ -158,19 +161,19 @@ class _Cutter:
                 continue
             rate = self.reel_rate or clip_rate(video)
             excerpt = Excerpt(video, settings, redaction, self.detector, wanted, rate)
+            name = f"{pseudonym}-{number}" if labelled.cases[1:] else pseudonym
+            stem = f"reel-{ending}" if choices.reel else f"{name}-{ending}".rstrip("-")
+            # A sheet under a clip's name must show that clip, and not a later preview.
+            label = f"{'preview-' * choices.preview}{stem}{f'.{name}' * choices.reel}"
+            path, sheet = self.out / f"{stem}.mp4", self.out / f"{label}.jpg"
             if not excerpt.times:
+                for earlier in [sheet, *[path] * alone]:  # They show what is now hidden.
+                    earlier.unlink(missing_ok=True)
                 yield Skipped(video.name, f"all of {listed(wanted)} would be blurred.")
                 continue
-            words = [
-                "reel" * choices.reel,
-                pseudonym,
-                str(number) * bool(labelled.cases[1:]),
-                ending,
-            ]
-            excerpt.write_sheet(sheet := self.out / f"{'-'.join(filter(None, words))}.jpg")
-            path = self.out / f"reel-{ending}.mp4" if choices.reel else sheet.with_suffix(".mp4")
-            if not (choices.reel or choices.preview):
+            if alone:
                 write_clip(path, [excerpt], excerpt.titles(labelled.timeline))
+            excerpt.write_sheet(sheet)
             yield Clip(video.name, case, path, sheet, excerpt)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import av
-from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from surgphase.core.files import atomic
 from surgphase.video.preprocessing import Pixels, Size
@@ -53,7 +53,6 @@ def write_video(
                 format="yuv420p",
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
-                interpolation=Interpolation.BILINEAR | Interpolation.ACCURATE_RND,
             )
             frame.pts, frame.time_base = ticks, tick
             output.mux(stream.encode(frame))

@@ -61,7 +61,11 @@ export class Hiding {
       element("label", "", wholeTower, scope),
       trouble,
       list,
-      element("p", "aside", "Update the archive for the model. Cut or export again for files."),
+      element(
+        "p",
+        "aside",
+        "The model gets masks at the next update. Earlier clips and review copies have to be made again.",
+      ),
       element(
         "form",
         "",
