@@ -73,7 +73,7 @@ def embed(
 
 def feature_path(cnn: CNN, operation: Operation) -> Path:
     """Where the features belong, if they are computed in this machine's precision."""
-    shared, *own = operation.pictures.split()
+    shared, *own = operation.pictures.split(" ")
     name = "-".join([digest([cnn.architecture.arithmetic])[:8], *own, _NAME])
     return store.entry(operation.id, name, [shared, cnn.key, str(VERSION)])
 
