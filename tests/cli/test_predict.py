@@ -1,4 +1,3 @@
-import math
 import shutil
 import sys
 from pathlib import Path
@@ -77,7 +76,8 @@ def test_it_gives_the_pipelines_predictions(predict, finished, operation_video, 
 def test_features_that_are_not_finite_get_a_message_and_no_file(predict, model_folder):
     bundle = Bundle(model_folder)
     cnn, teacher = bundle.cnn("teacher"), model_folder / bundle.files("teacher").temporal
-    next(iter(cnn.weights.values())).fill_(math.nan)
+    for each in cnn.weights.values():
+        each.fill_(1e30)
     cnn.write(path := Path("cnn"))
     write_bundle(Path("model"), bundle.phases, bundle.video, {"teacher": (path, teacher)})
     assert "not finite" in str(predict(seconds_long("a.mp4", 2), model="model").exception)

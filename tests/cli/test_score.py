@@ -30,9 +30,11 @@ def accuracy(folder, truth, predicted, *options):
 def test_the_published_predictions(real_data, options):
     folders = real_data / "scoring/truth", real_data / "scoring/predicted"
     scores = json.loads(run(*folders, "--json", *options).stdout)
-    assert " ".join(scores) == "accuracy precision recall f1 jaccard edit f1_10 f1_25 f1_50"
+    keys = ["accuracy", "precision", "recall", "f1", "jaccard", "edit", "f1_10", "f1_25", "f1_50"]
     expected = [86.94, 84.41, 84.01, 82.12, 72.15, 18.22, 21.22, 20.05, 14.92]
-    assert [round(value, 2) for value in scores.values()] == expected
+    assert [round(scores[key], 2) for key in keys] == expected
+    kappas = [each["kappa"] for each in scores["by_video"]]
+    assert scores["kappa"] == pytest.approx(sum(kappas) / len(kappas))
 
 
 def test_the_published_deviations(real_data):

@@ -25,17 +25,14 @@ def tab(visit):
     doubt = Doubt(3000, 3300, 0.4, "it may be Close")
     rest = guess((10, "Open"), (300, "Cut", 0.7)).segments[1:]
     videos = [
-        labelled(
-            "case10", guess((600, "Open", 0.9), (4200, "Cut", 0.9)), doubts=[doubt], expected=88
-        ),
-        labelled("case2", guess((50, "Open", 0.5), (100, "Close", 0.5)), expected=52),
+        labelled("case10", guess((600, "Open", 0.9), (4200, "Cut", 0.9)), doubts=[doubt]),
+        labelled("case2", guess((50, "Open", 0.5), (100, "Close", 0.5))),
         labelled("case1", TRUTH),
         labelled("held", TRUTH, "test"),
         labelled("bars", guess((900, "Cut", 0.99)), unfamiliar="its picture never changes"),
         labelled(
             "half",
             Timeline((*timeline((10, "Open"), source="reviewed").segments, *rest)),
-            expected=70,
         ),
     ]
     ends = {"teacher": 84, "student": 108, "arst": 132}
@@ -70,7 +67,6 @@ def test_sorting_and_filtering(tab):
     for choice, expected in {
         "longest": "case10 bars half case1 held case2",
         "shortest": "case2 case1 held half bars case10",
-        "expected": "bars case2 half case10 case1 held",
         "review": "case10 half case2 bars case1 held",
         "name": "bars case1 case2 case10 half held",
     }.items():
@@ -254,7 +250,7 @@ def test_the_durations_fit_a_portrait_tablet(visit):
     tab = visit(replace(found, columns=columns))
     tab.set_viewport_size({"width": 768, "height": 1024})
     spare = "all => all.map(each => each.scrollWidth - each.clientWidth)"
-    assert tab.locator("#durations .wide").evaluate_all(spare) == [0, 0]
+    assert tab.locator("#durations .wide").evaluate_all(spare) == [0, 0, 0]
 
 
 def test_a_thousand_videos_with_many_phases(visit, tmp_path):

@@ -45,7 +45,9 @@ def test_the_summary_has_one_figure_which_is_the_estimate():
     folds = evaluate({"a": TRUTH, "b": TRUTH}, {"a": right(60), "b": right(70)}, PHASES).scored()
     tested = with_scores(teacher=[85, 95], student=[70, 80], **{ALONE: [60, 70]})
     for found in (tested, findings(POOL, PHASES, cross_validated=folds)):
-        estimated = replace(found, estimate=Estimate(79.6, 71, 99.7, "cross_validation", 2, "On two."))
+        estimated = replace(
+            found, estimate=Estimate(79.6, 71, 99.7, "cross_validation", 2, "On two.")
+        )
         assert re.findall(r"\S+%", says(estimated, "summary")) == ["80%", "71%", ">99%"]
         assert "On two. For a figure to publish, audit" in says(estimated, "trust")
         assert "not a random sample" in says(estimated, "methods")

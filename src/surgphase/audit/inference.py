@@ -51,13 +51,14 @@ def corrected_mean(durations: Sequence[Duration]) -> Mean | None:
         return None
     said, true, weights = np.array([(d.labelled, d.true, d.weight) for d in audited]).T
     count = weights.sum() ** 2 / (weights @ weights)
-    # A few operations can all miss the rare large errors. So one more is imagined, which is as far
-    # off as operations are from each other.
-    errors = float(np.cov(true - said, aweights=weights)) + x.var() / (count - 1)
+    errors = float(np.cov(true - said, aweights=weights))
     corrected = x + shares * np.average(true - said, weights=weights)
     chance = (corrected.var(ddof=1) + shares.mean() * errors) / len(x)
+    # A few operations can all miss the rare large errors. So one more is imagined, which is as far
+    # off as operations are from each other.
+    errors = ((count - 1) * errors + x.var()) / count
     sampling = shares.mean() ** 2 * max(1 / count - 1 / shares.sum(), 0) * errors
-    parts = (chance, len(x) - 1), (sampling, count - 1)
+    parts = (chance, len(x) - 1), (sampling, count)
     return Mean(max(float(corrected.mean()), 0), "audit", *_pooled(*parts))
 
 
