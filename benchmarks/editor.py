@@ -33,10 +33,11 @@ from timing import verdict
 from surgphase.archive.identity import content_id
 from surgphase.archive.inventory import inspect_data
 from surgphase.archive.operations import Entry
-from surgphase.cache.features import features_in, read_features, write_features
+from surgphase.cache.features import feature_path, features_in, read_features, write_features
 from surgphase.config.params import read_params
 from surgphase.core import workspace
 from surgphase.editor.footage import copy_path, write_timed_copy
+from surgphase.models.backbone.cnn import CNN
 from surgphase.pipeline.manifests import LABELLED
 
 ROOT, LONG, COPY = KEPT / "editor", "six hours", Path("copy.mp4")
@@ -90,7 +91,10 @@ def build(demo):
     rows = torch.arange(count := round(3600 * HOURS * params.video.fps)) * len(features) // count
     torch.manual_seed(0)
     stretched = features[rows] + 0.1 * features.std(0) * torch.randn(count, features.shape[1])
-    write_features(features_in(workspace.FEATURES, LONG), stretched, params.video.fps)
+    long = next(run.entry.operation for run in runs if run.entry.name == LONG)
+    cached = feature_path(CNN.read(workspace.CNN), long)
+    for path in (cached, features_in(workspace.FEATURES, LONG)):
+        write_features(path, stretched, params.video.fps)
     write_timed_copy(videos["loop"], params.video, Path("loop.mp4"))
     looped = ["-stream_loop", "-1", "-i", "loop.mp4", "-c", "copy", "-t", str(3600 * HOURS)]
     subprocess.run([*FFMPEG, *looped, "-movflags", "+faststart", COPY], check=True)

@@ -121,7 +121,7 @@ def test_the_walk_leads_to_the_true_labels(browser, server, name, request):
 def test_what_is_set_comes_out_exactly_so_after_an_update(server, ann):
     tab = ann.open("synthetic03").tab
     assert ann.ribbon() == []
-    expect(tab.locator("#note")).to_contain_text("test video")
+    expect(tab.locator("#note")).to_contain_text("never shows a guess")
     for second, key in [(3, "1"), (40, "4"), (20, "2"), (0, "0")]:
         ann.go(second)
         ann.press(key)

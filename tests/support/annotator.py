@@ -72,7 +72,9 @@ def annotating(browser, address, who="Ann", **device):
     """A browser of one's own. An error in the page, or a request elsewhere, fails the test."""
     context, faults = browser.new_context(**device), []
     context.set_default_timeout(60_000)
-    context.add_init_script(f"if (location.host) sessionStorage['surgphase annotator'] ??= {who!r}")
+    context.add_init_script(
+        f"if (origin != 'null') sessionStorage['surgphase annotator'] ??= {who!r}"
+    )
     context.on("weberror", lambda error: faults.append(error.error))
     context.on("request", lambda r: r.url.startswith("http://127.0.0.1:") or faults.append(r.url))
     context.on("dialog", lambda d: (d.type == "alert" and faults.append(d.message), d.accept()))

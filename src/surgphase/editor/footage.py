@@ -90,6 +90,8 @@ class Footage:
             if slack * settings.fps > 2:  # A sample will do, which needs no new verdict.
                 time = math.floor(time * settings.fps) / settings.fps
             recording, slack = Recording(video.name, (copy,), masks=recording.masks), 0
+        elif slack <= 1 / RATE:  # So little saves nothing, and might miss a sample's very frame.
+            slack = 0
         still = decode(
             recording, video.stamp, settings, video.facts.fitted(SIDES[size]), time, slack
         )

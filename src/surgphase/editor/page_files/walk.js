@@ -17,6 +17,7 @@ import * as walk from "./steps.js";
  */
 
 const AROUND = 2; // Samples on either side of a change, for its example and for playing it
+const SLACK = 0.2; // Seconds by which a picture may be early, so that the small copy will do
 const STEADY_MILLISECONDS = 300; // A second tap within this time was meant for the earlier pictures.
 
 export class Walk {
@@ -420,7 +421,7 @@ export class Walk {
       const { canvas, key, time } = still;
       const revealed = this.#player.revealed && key === this.#session.key;
       // The player says what is wrong with a video.
-      const picture = await api.picture(key, "moving", time, 0, revealed).catch(() => null);
+      const picture = await api.picture(key, "moving", time, SLACK, revealed).catch(() => null);
       if (!picture) continue;
       paint(canvas, picture);
       canvas.dataset.veil = picture.veil;
