@@ -26,6 +26,7 @@ async function review({ truth, duration, fps, phases, guided }) {
       let next;
       taps++;
       if (step.kind === "doubt") {
+        passed.push(walk.nameOf(step));
         const odd = shown.findIndex((phase) => phase !== before);
         if (odd < 0) return edits.allOf(step.scope, before);
         taps++;

@@ -230,6 +230,25 @@ function secondThoughts() {
   }
 }
 
+/** However much the model doubts. */
+function theWalkEnds() {
+  const [passed, guesses] = [[], spansOf([0, 20, 40, DURATION], PHASES)];
+  const doubts = Array.from({ length: 30 }, (_, k) => ({ start: 2 * k, end: 2 * k + 2 }));
+  let marks = [];
+  for (let asked = 0; ; asked++) {
+    const view = viewOf(marks, guesses);
+    const [step] = walk.steps(view, doubts, passed);
+    if (!step) return deepStrictEqual(asked, 5);
+    const looking = step.kind === "doubt";
+    if (looking) passed.push(walk.nameOf(step));
+    const gesture = looking
+      ? edits.allOf(step.scope, step.before)
+      : walk.answer(view, step, step.focus);
+    marks = edits.applied(marks, edits.changesFor(gesture, marks, [], "reviewed"), "");
+  }
+}
+
+theWalkEnds();
 moments();
 secondThoughts();
 for (let trial = 0; trial < Number(process.argv[2]); trial++) await randomGestures(trial);

@@ -72,13 +72,14 @@ def import_reviews(
 
     for video, reviews in work.items():
         outcome = outcomes[video]
-        own = review_file(outcome.name).as_posix()
         if video not in videos:
             outcome.faults.append(
                 f"No usable video in {workspace.VIDEOS} has the content that was exported. "
                 "Put it back, under any name, and import again."
             )
-        elif broken := [str(each) for each in found.blocking if each.file == own]:
+        elif broken := [
+            str(p) for p in found.blocking if Path(p.file) == review_file(videos[video])
+        ]:
             outcome.faults.append(f"Mend this first. {' '.join(broken)}")
         else:
             try:
@@ -199,7 +200,7 @@ def _import(
     stored = [*change.added, *(change.clashes if overwrite else [])]
     outcome.seconds = round(sum(each.end - each.start for each in stored), 3)
     if stored:
-        outcome.file = review_file(video.name)
+        outcome.file = review_file(video)
     if change.clashes and overwrite:
         replaced = sorted([*change.clashes, *change.withdrawn])
         outcome.notes.append(f"The annotation was overwritten from {listed(replaced)}.")
@@ -213,7 +214,7 @@ def _import(
     if change.outdated:
         outcome.notes.append(
             f"An earlier review has other phases from {listed(change.outdated)} than this one left "
-            f"there, and they stay. To take them back, edit {review_file(video.name)}."
+            f"there, and they stay. To take them back, edit {review_file(video)}."
         )
 
 

@@ -271,6 +271,7 @@ export class Screen {
     this.#edition = this.#player.edition;
     this.#player.refresh();
     this.#timeline.draw();
+    if (details.locked && this.#walk.open) this.#walk.toggle(false);
     this.#walk.draw();
 
     if (this.#listed !== JSON.stringify(phases)) {

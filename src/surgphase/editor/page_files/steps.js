@@ -23,6 +23,7 @@ import { allOf, at, boundary, heldUntil, rounded, runs, stretches, within } from
 
 export const PICTURES = 12;
 export const WORTH_A_LOOK = 0.25; // The least chance of error for which a doubt becomes a step
+const MOST_LOOKS = 3; // A weak model doubts everything, and the walk must end.
 const SPREAD = 0.05; // Of the length of an average phase
 
 /**
@@ -52,17 +53,19 @@ export function steps(view, doubts, passed) {
   if (view.guided) found.sort((a, b) => a.focus - b.focus);
   if (found.length) return found;
   // Until then, most doubts are about where the changes lie.
+  const looks = passed.filter((name) => name.startsWith("doubt")).length;
   return doubts
     .flatMap((doubt) => {
       const [own] = within([at(stretches(view.pieces), (doubt.start + doubt.end) / 2)], doubt);
       return own.person ? [] : [look(view, own, own.phase)];
     })
-    .filter(open);
+    .filter(open)
+    .slice(0, Math.max(0, MOST_LOOKS - looks));
 }
 
-/** What a step is remembered by, once it is skipped or its phase is said not to happen. @param {Pick<Step, "kind" | "after"> & Partial<Step>} step */
+/** What a step is remembered by, if it is not to be asked again. @param {Pick<Step, "kind" | "after"> & Partial<Step>} step */
 export function nameOf({ kind, before, after, scope }) {
-  return JSON.stringify(kind === "missed" ? [after] : [before, after, scope?.start]);
+  return kind + JSON.stringify(kind === "missed" ? [after] : [before, after, scope?.start]);
 }
 
 /** "Is all of this `phase`?" @param {View} view @param {Range} range @param {string} phase @returns {Step} */

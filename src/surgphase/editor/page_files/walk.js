@@ -2,7 +2,7 @@
 
 import { clock, element } from "../../report/page_files/ribbon.js";
 import { api, NO_OPERATION } from "./api.js";
-import { allOf, confirmation, moment, runs, seconds, stretches, within } from "./edits.js";
+import { allOf, alters, confirmation, moment, runs, seconds, stretches, within } from "./edits.js";
 import { button, byId, clamp, count, fromTo, named, sentence, toast } from "./page.js";
 import { paint } from "./player.js";
 import * as walk from "./steps.js";
@@ -24,7 +24,7 @@ export class Walk {
   open = false;
   /** The question with its earlier, wider forms. With none, the summary shows. @type {Step[]} */
   #trail = [];
-  /** The questions that were skipped or denied. @type {string[]} */
+  /** The questions that are not asked again. @type {string[]} */
   #passed = [];
   /** For undoing each answer: `#passed` before it, and whether it was an edit. @type {[string[], boolean][]} */
   #answers = [];
@@ -108,8 +108,9 @@ export class Walk {
       const edits = this.#session.changes(next).length > 0;
       this.#answers.push([passed, edits]);
       this.#state = "";
+      if (question && (!edits || question.kind === "doubt"))
+        this.#passed.push(walk.nameOf(question));
       if (edits) this.#session.vouch(next);
-      else if (question) this.#passed.push(walk.nameOf(question));
       this.draw();
     } else {
       this.#trail.push(next);
@@ -219,7 +220,7 @@ export class Walk {
           "span",
           "",
           element("b", "", clock(time)),
-          sets ? "Starts here" : "About here",
+          sets ? `Starts here${this.#replaced(next)}` : "About here",
         );
         still.append(this.#canvas(this.#session.key, time), caption, guess || "");
         still.classList.toggle("sets", sets);
@@ -231,9 +232,10 @@ export class Walk {
     const here = button("", () => this.#go(walk.answer(view, step, this.#player.time)));
     this.#onmove = () => {
       const { time } = this.#player;
-      here.textContent = `Starts at ${clock(Math.floor(time))}`;
-      here.title = "At the picture in the player";
       here.disabled = time < bounds.start || time > bounds.end;
+      const replaced = here.disabled ? "" : this.#replaced(walk.answer(view, step, time));
+      here.textContent = `Starts at ${clock(Math.floor(time))}${replaced}`;
+      here.title = "At the picture in the player";
     };
     const instead = walk.doesNotHappen(view, step, times);
     const absent = () => this.#passed.push(walk.nameOf({ kind: "missed", after }));
@@ -341,6 +343,12 @@ export class Walk {
       onward,
       this.#back(),
     );
+  }
+
+  /** How much of people's marks an answer would replace, in words. @param {Gesture} gesture */
+  #replaced(gesture) {
+    const time = seconds(this.#session.changes(gesture).filter((each) => each.was && alters(each)));
+    return time ? `, replacing ${clock(time)}` : "";
   }
 
   /** Pointing at it shows what it would change. @param {string} label @param {Step | Gesture | null} next @param {() => unknown} also */
