@@ -44,23 +44,27 @@ export function steps(view, doubts, passed) {
       all[i - 1]?.phase === all[i + 1]?.phase &&
       [i - 2, i + 2].some((k) => marked[k] && all[k].phase === run.phase),
   );
+  const guessed = all.map(
+    ({ start }) =>
+      view.guided &&
+      start > 0 &&
+      view.pieces.some((p) => !p.person && [p.start, p.end].includes(start)),
+  );
   const changes = all.flatMap((run, index) => {
-    const guess = view.pieces.some((p) => !p.person && [p.start, p.end].includes(run.start));
-    if (!view.guided || !index || !guess || remnants[index - 1]) return [];
+    if (!guessed[index] || remnants[index - 1]) return [];
     return [remnants[index] ? look(view, run, all[index - 1].phase) : changeAt(view, index)];
   });
   const found = [...missing.flatMap((phase) => missed(view, phase)), ...changes].filter(open);
   if (view.guided) found.sort((a, b) => a.focus - b.focus);
-  if (found.length) return found;
-  // Until then, most doubts are about where the changes lie.
-  const looks = passed.filter((name) => name.startsWith("doubt")).length;
-  return doubts
-    .flatMap((doubt) => {
-      const [own] = within([at(stretches(view.pieces), (doubt.start + doubt.end) / 2)], doubt);
-      return own.person ? [] : [look(view, own, own.phase)];
-    })
-    .filter(open)
-    .slice(0, Math.max(0, MOST_LOOKS - looks));
+  // A doubt at a change is about where that lies, which has its own step.
+  const looks = doubts
+    .filter(
+      ({ start, end }) => !all.some((r, i) => guessed[i] && start <= r.start && r.start <= end),
+    )
+    .flatMap((doubt) => within([at(stretches(view.pieces), (doubt.start + doubt.end) / 2)], doubt))
+    .flatMap((own) => (own.person ? [] : [look(view, own, own.phase)]));
+  const looked = passed.filter((name) => name.startsWith("doubt")).length;
+  return [...found, ...looks.filter(open).slice(0, Math.max(0, MOST_LOOKS - looked))];
 }
 
 /** What a step is remembered by, if it is not to be asked again. @param {Pick<Step, "kind" | "after"> & Partial<Step>} step */
