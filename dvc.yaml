@@ -136,6 +136,7 @@ stages:
     deps:
       - work/code/export
       - work/code/base
+      - work/scan/masks.json
       - work/rate.json
       - work/frames/miniset.json
       - work/pretrain

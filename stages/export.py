@@ -7,7 +7,7 @@ from surgphase.core import workspace
 from surgphase.errors import plain_errors
 from surgphase.inference.bundle import Card, Using, base_bundle, write_bundle
 from surgphase.models.backbone.cnn import CNN, Architecture
-from surgphase.pipeline.manifests import COMPLETED, ESTIMATE, MINISET
+from surgphase.pipeline.manifests import COMPLETED, ESTIMATE, MASKS, MINISET
 
 
 def model_card(params: Params, backbone: Architecture) -> Card:
@@ -38,7 +38,7 @@ def main() -> None:
     if workspace.ARST.exists():
         models["arst"] = (student_cnn, workspace.ARST)
     card = model_card(params, CNN.read(cnn).architecture)
-    write_bundle(workspace.MODEL, params.phases, params.video, models, card)
+    write_bundle(workspace.MODEL, params.phases, params.video, models, card, MASKS.read())
     print(f"The model is in {workspace.MODEL}.")
 
 

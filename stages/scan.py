@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from surgphase.archive.identity import part_id
-from surgphase.archive.inventory import take_inventory
+from surgphase.archive.inventory import take_inventory, tower_masks
 from surgphase.archive.minisets import annotate_first
 from surgphase.archive.operations import FOUND
 from surgphase.archive.safekeeping import take_snapshot
@@ -38,6 +38,7 @@ def main() -> None:
     FOUND.write(entries)
     manifests.COLUMNS.write({each.name: found.columns.get(each.name, {}) for each in entries})
     manifests.AUDIT.write(found.audit)
+    manifests.MASKS.write(tower_masks(found))
     manifests.RETRIES.write(retries(entries, params.video))
     manifests.ANNOTATED.write(Annotated(annotated, found.blocking, first))
     manifests.SCAN_PROBLEMS.write([*found.blocking, *found.problems, *notes])

@@ -24,10 +24,11 @@ from redacting import (
     sharp_numbers,
     write_numbered,
 )
+from reviewing import pretend_run
 from timed_videos import picture, write_video
 
 from surgphase.archive.hidden import Hidden, change_hidden, read_hidden
-from surgphase.archive.inventory import inspect_data, masks_of, take_inventory
+from surgphase.archive.inventory import inspect_data, masks_of, take_inventory, tower_masks
 from surgphase.cache.features import feature_path
 from surgphase.cache.pictures import decode_all, pictures
 from surgphase.cache.store import kind
@@ -159,6 +160,8 @@ def test_a_new_video_is_searched_and_without_a_teacher_all_is_blurred(client):
     assert sharp_numbers(served(client, [1, 8])) == {25}
     workspace.TEACHER.unlink()  # As while it is trained again
     assert sharp_numbers(served(client, [2, 8])) == {50}
+    pretend_run(((0, None, "Open"),), unfamiliar=["op"])  # As `cut` has it
+    assert sharp_numbers(served(client, [2]) + copy_frames()) == set()
 
 
 WATCH = """() => {
@@ -260,6 +263,11 @@ def test_a_room_cameras_inset_is_masked_in_every_copy_and_for_the_model(client, 
     found = [masks_of(Path(f"data/videos/{n}.mp4"), None, read_params().video) for n in after]
     assert found == [each.masks for each in after.values()]  # As `predict` takes them
 
+    mask = Mask(0.75, 0.5, 1, 1)
+    assert tower_masks(inspect_data(read_params())) == {"or 3": (mask,)}
+    Path("data/videos/another.mp4").unlink()
+    assert tower_masks(inspect_data(read_params())) == {"80x48": (mask,), "or 3": (mask,)}
+
     cnn = SimpleNamespace(key="", architecture=SimpleNamespace(arithmetic=""))
     old, new = (feature_path(cnn, each[name]) for each in (before, after))
     assert old != new and kind(old) == kind(new)  # A new kind would push the archive's out.
@@ -274,6 +282,20 @@ def test_marks_outlast_a_new_name_and_keep_a_users_columns(client):
     assert "'=1; é" in workspace.HIDDEN.read_text()
     Path("data/videos/op.mp4").rename("data/videos/new.mp4")
     assert inspect_data(read_params()).videos[0].recording.masks == (Mask(0, 0, 0.5, 0.5),)
+
+
+@pytest.mark.parametrize("listing", ["video,tower\nop,OR three\n", "vidoe,tower\nop,OR 3\n"])
+@pytest.mark.parametrize("write", [clip_frames, copy_frames])
+def test_nothing_is_written_while_a_mask_has_lost_its_tower(here, listing, write):
+    write_numbered("op", 25)
+    workspace.LISTING.write_text("video,tower\nop,OR 3\n")
+    mask = Mask(0, 0, 1, 1)
+    change_hidden([Hidden(tower="OR 3", mask=mask), Hidden("deleted", mask=mask, fingerprint="f")])
+    run_finding()
+    assert np.max(write()) == 0
+    workspace.LISTING.write_text(listing)
+    with pytest.raises(UserError, match=r"data/(hidden|videos)\.csv"):
+        write()
 
 
 @pytest.mark.parametrize(
@@ -326,6 +348,19 @@ def test_text_in_the_margin_and_over_the_field_is_hidden_in_every_copy(client):
         assert shown[around].mean() < 3  # Nor do the black letters show against the tissue.
         assert (np.abs(shown - scene(3).astype(int)).max(2) < 20)[field].mean() > 0.8
     assert clip_frames(keep_text=True)[3][:20, :80].max() > 100
+
+
+@pytest.mark.parametrize("margin", [(0, 0, 0), (0, 0, 90), (230, 230, 230)])
+def test_a_margin_of_any_colour_and_a_still_photograph_are_hidden(margin):
+    random, every = np.random.default_rng(0), np.full((12, 180, 320, 3), margin, np.uint8)
+    for rgb in every:
+        coarse = Image.fromarray(random.integers(60, 190, (5, 6, 3), np.uint8))
+        rgb[10:170, 120:310] = coarse.resize((190, 160), Image.Resampling.BICUBIC)
+        rgb[30:70, 150:190] = rgb[100:140, 240:280] = 220, 180, 150
+        rgb[45:55, 165:175] = 40  # The other square is plain.
+    covered = burnt_in(list(every), 3600)
+    assert covered[:, :110].all() and covered[30:70, 150:190].all()
+    assert not covered[80:170, 120:310].any()
 
 
 @pytest.mark.parametrize("name", ["clip-a", "clip-b"])

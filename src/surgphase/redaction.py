@@ -1,6 +1,6 @@
 """What is hidden in a picture, for the editor, review copies and clips alike.
 
-Outside views are blurred. What lies outside the endoscope's field, and lettering that stands still,
+Outside views are blurred. What lies outside the endoscope's field, and overlays that stand still,
 are blacked out. The masks that people draw belong to the recording, so every still has them.
 """
 
@@ -50,6 +50,7 @@ EDGE = 20  # The least contrast of a letter
 # no smaller and no larger a share of the recording than these.
 RESTING, STANDING = 120, (0.4, 0.75)
 WHITE, BLACK = 200, 12
+NOISE = 8  # By which compression changes a pixel that stands still
 
 Plane = NDArray[np.bool_]
 Veil = Literal["", "marked", "outside", "unsearched"]
@@ -148,7 +149,7 @@ class Redaction:
     """For one video as it is marked now. `run` is what the last run made of it, at `fps`."""
 
     def __init__(self, video: Video, run: Labelled | None, fps: float) -> None:
-        self.run = run
+        self.run, self._unfamiliar = run, bool(run and run.unfamiliar)
         idle = video.timeline.idle if video.timeline else ()
         known = [*(run.outside if run else ()), *(Stretch(each.start, each.end) for each in idle)]
         missed = [each.view for each in video.hidden if each.view]
@@ -161,8 +162,8 @@ class Redaction:
     @property
     def key(self) -> str:
         """Changes with the pictures, given one detector."""
-        video = self._video
-        return digest([repr([self._known, self._marked, video.recording.masks, video.facts])])
+        hidden = self._known, self._marked, self._unfamiliar, self._video.recording.masks
+        return digest([repr([hidden, self._video.facts])])
 
     def survey(self, stills: Stills) -> Cover:
         """Raises VideoError."""
@@ -190,16 +191,19 @@ class Redaction:
                 if not _meets(self._certain, still.start, still.end):
                     yield still
 
-        if self.search:
-            self.search.look(uncertain())
-        return spans if self.search else [Stretch(each.start, each.end) for each in stills]
+        assert self.search is not None
+        self.search.look(uncertain())
+        return spans
 
     def veil(self, start: float, end: float, revealed: bool = False) -> Veil:
         """Why the frame that is on screen for this time is blurred. Empty if it is not."""
         if _meets(self._marked, start, end):
             return "marked"
-        found = self.search.found if self.search else []
-        return "outside" if not revealed and _meets([*self._known, *found], start, end) else ""
+        if revealed:
+            return ""
+        if _meets([*self._known, *(self.search.found if self.search else ())], start, end):
+            return "outside"
+        return "" if self.search and not self._unfamiliar else "unsearched"
 
     def picture(self, still: Still, veil: Veil) -> Pixels:
         if veil:
@@ -233,19 +237,29 @@ class Cover:
 
 
 def burnt_in(pictures: Sequence[Pixels], seconds: float) -> Plane:
-    """From frames all over a recording: what lies outside the field, or may be lettering."""
+    """From frames all over a recording: what lies outside the field, or may be an overlay."""
     moved = (
         np.abs(b[::4].astype(np.int16) - a[::4]).mean() > FROZEN for a, b in pairwise(pictures)
     )
     pictures = list(compress(pictures, [True, *moved]))
     share = float(np.clip(RESTING / seconds, *STANDING))
     sideways = _lettering([each.swapaxes(0, 1) for each in pictures], share, 5).T
-    return ~_field(pictures) | _lettering(pictures, share, 3) | sideways
+    field = _field(pictures)
+    return ~field | _lettering(pictures, share, 3) | sideways | _opaque(pictures, field)
+
+
+def _differ(a: Pixels, b: Pixels, by: int) -> Plane:
+    red, green, blue = np.moveaxis(np.maximum(a, b) - np.minimum(a, b) > by, -1, 0)
+    return np.asarray(red | green | blue)
 
 
 def _field(pictures: Sequence[Pixels]) -> Plane:
     """The convex hull of the largest lit region, and of any that is nearly as large."""
-    lit = np.mean([np.maximum.reduce([*each.transpose(2, 0, 1)]) > LIT for each in pictures], 0)
+    corners = np.concatenate([each[[0, 0, -1, -1], [0, -1, 0, -1]] for each in pictures])
+    margins, colour = [np.zeros_like(pictures[0])], np.median(corners, 0).astype(np.uint8)
+    if colour.max() > LIT and _differ(corners, colour, NOISE).mean() < 0.3:
+        margins.append(margins[0] + colour)
+    lit = np.mean([np.all([_differ(each, m, LIT) for m in margins], 0) for each in pictures], 0)
     height, width = lit.shape
     regions, found = ndimage.label(ndimage.grey_opening(lit >= LIT_SHARE, max(3, height // 20)))
     areas, hulls = np.bincount(regions.ravel())[1:], Image.new("1", (width, height), not found)
@@ -254,6 +268,32 @@ def _field(pictures: Sequence[Pixels]) -> Plane:
         rim = np.argwhere(region & ~ndimage.binary_erosion(region))[:, ::-1]
         ImageDraw.Draw(hulls).polygon(rim[ConvexHull(rim).vertices].ravel().tolist(), 1)
     return np.array(hulls)
+
+
+def _opaque(pictures: Sequence[Pixels], field: Plane) -> Plane:
+    """What never changes and has sharp edges, such as a photograph, if the scene around moves."""
+
+    def unchanged(lag: int) -> Plane:
+        pairs = zip(pictures, [*pictures[lag:], *pictures[:lag]], strict=True)
+        return np.asarray(np.mean([_differ(a, b, NOISE) for a, b in pairs], 0) < 0.15)
+
+    unit, covered = max(3, len(field) // 30), np.zeros_like(field)
+    inner, still = ndimage.minimum_filter(field, 2 * unit + 1, mode="constant"), unchanged(1)
+    if 3 * (still & inner).sum() >= inner.sum():
+        return covered
+    still &= inner & unchanged(len(pictures) // 2)
+    mean = sum(each.astype(np.float32) for each in pictures) / len(pictures)
+    sharp = ndimage.morphological_gradient(mean, (3, 3, 1)).max(2) > 2 * EDGE
+    regions = ndimage.label(ndimage.maximum_filter(still, 3))[0]
+    for number, box in enumerate(ndimage.find_objects(regions), 1):
+        own, within = (
+            regions[box] == number,
+            sharp[box][unit // 2 : -unit // 2, unit // 2 : -unit // 2],
+        )
+        plain = within.size and not within.any()  # A box of one colour tells nothing.
+        if not plain and (own & still[box] & sharp[box]).sum() >= unit / 2:
+            covered[box] = True  # Its outline could be read.
+    return np.asarray(ndimage.maximum_filter(covered, unit | 1))
 
 
 def _lettering(pictures: Sequence[Pixels], share: float, strokes: int) -> Plane:

@@ -1,7 +1,7 @@
 import threading
 from contextlib import closing
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from unittest import mock
 
 import av
@@ -23,6 +23,7 @@ from surgphase.models.teacher import Teacher
 from surgphase.video import stream
 from surgphase.video.decode.child import sample_in_child
 from surgphase.video.playback import Playback
+from surgphase.video.preprocessing import pixels
 
 causal = pytest.mark.parametrize("using", ["student", "arst"])
 
@@ -115,6 +116,36 @@ def test_the_teacher_judges_by_its_own_cnn_when_the_student_has_another(
     jpegs = [each.jpeg for each in Playback(operation_video, bundle.video).samples()]
     assert torch.equal(judge.call_args.args[0].features, Embedder(cnn)(jpegs))
     assert torch.equal(label.call_args.args[0], Embedder(other)(jpegs))
+
+
+@pytest.mark.parametrize(
+    ("tower", "dark"), [(None, [True, False]), ("OR 3", [False, True]), ("none", [False, False])]
+)
+def test_a_towers_masks_reach_files_streams_and_frames(model_folder, tmp_path, tower, dark):
+    masks = {"80x48": [(0, 0, 0.4, 1)], "or 3": [(0.6, 0, 1, 1)], "96x48": [(0, 0, 1, 1)]}
+    model = surgphase.load(
+        rebundle(model_folder, tmp_path / "m", video={"crop_border": False}, masks=masks)
+    )
+    grey, embed, seen = np.full((48, 80, 3), 120, np.uint8), Embedder.__call__, []
+
+    def watched(embedder, jpegs):
+        seen.extend(jpegs := list(jpegs))
+        return embed(embedder, jpegs)
+
+    data = transport_stream(tmp_path / "a.ts", [grey] * 3)
+    with mock.patch.object(Embedder, "__call__", watched), serving(send(data)) as address:
+        for use in (
+            lambda: model.predict(tmp_path / "a.ts", tower=tower),
+            lambda: list(model.follow(tmp_path / "a.ts", tower=tower)),
+            lambda: list(islice(model.follow(f"tcp://{address}", tower=tower), 1)),
+            lambda: model.live(tower=tower).push(grey),
+        ):
+            use()
+            sides = pixels(seen[-1])[10, [5, -5], 0]
+            assert (sides < 20).tolist() == dark and sides.max() > 100
+            seen.clear()
+    with pytest.raises(UserError, match="Choose one of: 80x48, or 3"):
+        model.live(tower="OR 4")
 
 
 def test_a_model_that_is_not_causal_is_refused_before_the_source_opens(model_folder, tmp_path):

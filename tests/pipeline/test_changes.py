@@ -122,6 +122,7 @@ def test_purge_needs_no_run_first_and_takes_a_test_video_out_of_old_scores(works
 
 def test_dvc_commit_leaves_nothing_that_purge_cannot_reach(workspace_copy):
     root, gone = workspace_copy, ids(workspace_copy)["synthetic04"]
+    kept = ids(root)["synthetic01"]
     run(root, "dvc", "commit", "--force")
     assert not mentions(root / ".dvc/cache", gone)
 
@@ -132,7 +133,8 @@ def test_dvc_commit_leaves_nothing_that_purge_cannot_reach(workspace_copy):
     assert mentions(root / ".dvc/cache", gone)
     (root / "data/videos/synthetic04.mp4").unlink()
     assert purged(root) == ["synthetic04"]
-    assert not mentions(root / ".dvc/cache", gone)
+    assert not mentions(root / ".dvc/cache", gone) | mentions(root / "work/self_train", gone)
+    assert mentions(root / "work/self_train", kept)
     shutil.rmtree(root / "outputs/model")
     run(root, "dvc", "checkout", "outputs/model")
 

@@ -1,7 +1,6 @@
 import io
 from contextlib import chdir
 from fractions import Fraction
-from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -10,6 +9,7 @@ from PIL import Image
 from redacting import frames, sharp_numbers
 from timed_videos import number_in, on_screen, picture, recording, settings, steady, write_video
 
+from surgphase.archive.hidden import Hidden
 from surgphase.archive.operations import Video
 from surgphase.core.timeline import Stretch
 from surgphase.redaction import Redaction
@@ -19,14 +19,14 @@ from surgphase.video.decode.reader import probe
 UNEVEN = [0, 0.03, 0.5, 0.55, 0.61, 1.7, 1.74, 2.0, 2.39, 2.41, 2.45]
 
 
-def copy(folder, *parts, outside=(), **video):
+def copy(folder, *parts, marked=(), **video):
     source, given = recording(*parts), settings(**video)
     facts = probe(source, given)
-    made = Video(source, facts, "train", None, "")
+    made = Video(
+        source, facts, "train", None, "", hidden=tuple(Hidden(view=each) for each in marked)
+    )
     with chdir(folder):
-        write_copy(
-            made, given, folder / "copy.mp4", Redaction(made, SimpleNamespace(outside=outside), 1)
-        )
+        write_copy(made, given, folder / "copy.mp4", Redaction(made, None, 1), None)
     return folder / "copy.mp4", facts.duration
 
 
@@ -105,7 +105,7 @@ def test_a_copy_is_small_plain_h264_with_true_colours_and_no_sound_or_metadata(t
 
 def test_a_copy_is_made_again_only_when_what_it_hides_has_changed(tmp_path):
     source = write_video(tmp_path / "a.mp4", 12, rate=1)
-    written = copy(tmp_path, source, outside=[Stretch(5, 6)])[0].stat().st_ino
-    assert copy(tmp_path, source, outside=[Stretch(5, 6)])[0].stat().st_ino == written
+    written = copy(tmp_path, source, marked=[Stretch(4, 6)])[0].stat().st_ino
+    assert copy(tmp_path, source, marked=[Stretch(4, 6)])[0].stat().st_ino == written
     assert sharp_numbers(frames(tmp_path / "copy.mp4")) == {0, 1, 8, 9, 10, 11}
     assert len(sharp_numbers(frames(copy(tmp_path, source)[0]))) == 12

@@ -36,7 +36,8 @@ from surgphase.errors import UserError
 from surgphase.labels.formats.reviews import TIER
 from surgphase.models.outside import OutsideDetector
 from surgphase.pipeline.manifests import ANNOTATED, CHOSEN, LABELLED
-from surgphase.review import folder
+from surgphase.redaction import Detector
+from surgphase.review import exporting, folder
 from surgphase.review.exporting import export
 from surgphase.review.label_studio import config
 
@@ -75,7 +76,7 @@ def test_next_follows_the_archive_as_it_is_now(several):
 def test_before_any_run_the_first_videos_are_exported_bare(several):
     Path("data/videos.csv").write_text("video,split\nd,test\n")
     assert [each["name"] for each in suggested()] == ["a", "b", "c"]
-    result = command("export")
+    result = command("export", "--no-blur")
     assert result.stdout.count("annotate from scratch") == 3
     assert [task["predictions"] for task in json.loads(folder.TASKS.read_bytes())] == [[]] * 3
 
@@ -105,7 +106,7 @@ def test_the_commands_fit_a_terminal_of_80_columns(several, monkeypatch):
     pretend_run(unfamiliar=["a"])
     tasks = [submit(new_task("b")), submit(new_task("c"), draw=[(1, 2, "Opne")])]
     Path("export.json").write_text(json.dumps(tasks))
-    for arguments in (["next"], ["export", "b"], ["import", "export.json"]):
+    for arguments in (["next"], ["export", "b", "--no-blur"], ["import", "export.json"]):
         lines = command(*arguments).output.replace(str(Path.cwd()), "").splitlines()
         assert 60 < max(map(len, lines)) <= 80
 
@@ -193,10 +194,12 @@ def sharpness(copy):
         return np.array([np.abs(np.diff(each, 2)).mean() for each in frames])
 
 
-def test_outside_views_are_blurred_unless_that_is_not_wanted(archive):
-    assert "Nothing is blurred" in command("export", "op").stdout
-    (copy,) = folder.VIDEOS.glob("*.mp4")
-    clear = sharpness(copy)
+def test_outside_views_are_blurred_unless_that_is_not_wanted(archive, monkeypatch):
+    with pytest.raises(UserError, match=r"no teacher .* --no-blur"):
+        command("export", "op")
+    clear = sharpness(copy := exported("op")[0].copy)
+    blind = Detector(lambda jpegs: [False for _ in jpegs], lambda _: [], read_params().video, "")
+    monkeypatch.setattr(exporting, "read_detector", lambda _: blind)
     LABELLED.write([replace(each, outside=(Stretch(0, 1),)) for each in LABELLED.read()])
     Path("data/labels/op.csv").write_text("start,end,phase\n11,12,no operation\n")
     assert "0:07 is blurred" in command("export", "op").stdout
@@ -209,7 +212,7 @@ def test_the_teacher_looks_even_at_a_new_video(workspace_copy, monkeypatch):
     monkeypatch.chdir(workspace_copy)
     add_video(workspace_copy, "new", 1, seconds=30)
     monkeypatch.setattr(OutsideDetector, "forward", lambda _, x: torch.arange(len(x)) == 0)
-    (video,) = exported("new")
+    (video,) = export(read_params(), ["new"], 1).videos
     blurred = sharpness(video.copy)
     export(read_params(), ["new"], 1, blur=False)
     assert video.blurred == 3

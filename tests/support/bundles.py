@@ -9,13 +9,14 @@ from surgphase.models.weights import write_model
 CCI = 3
 
 
-def rebundle(source, folder, *, video=None, **temporal):
+def rebundle(source, folder, *, video=None, masks=(), **temporal):
     """A copy, with other temporal files (None for none) and changed `video` settings."""
     bundle = Bundle(source)
     cnn = source / bundle.files("student").cnn
     files = {using: source / bundle.files(using).temporal for using in bundle.models} | temporal
     settings = bundle.video.model_copy(update=video)
-    write_bundle(folder, bundle.phases, settings, {u: (cnn, p) for u, p in files.items() if p})
+    models = {using: (cnn, path) for using, path in files.items() if path}
+    write_bundle(folder, bundle.phases, settings, models, masks=masks)
     return folder
 
 

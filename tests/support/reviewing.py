@@ -60,7 +60,7 @@ def command(*arguments):
 
 
 def exported(*names):
-    result = export(read_params(), names, 5)
+    result = export(read_params(), names, 5, blur=False)
     assert not result.faults
     return result.videos
 

@@ -128,6 +128,23 @@ def test_so_does_a_stream_that_changes_its_shape(tmp_path):
         assert patch_shape(pixels(each.jpeg), 4 / 3) == pytest.approx(1, abs=0.1)
 
 
+@needs_ffmpeg
+@pytest.mark.parametrize("suffix", [".ts", ".mkv", ".mp4", ".h264"])
+@pytest.mark.parametrize(("size", "reading"), [((96, 144), "bars"), ((1280, 960), "untagged HD")])
+def test_a_change_within_a_file_keeps_it_from_older_cached_pictures(
+    tmp_path, suffix, size, reading
+):
+    def part(size):
+        source = "testsrc2=s={}x{}:r=2:d=2".format(*size)
+        command = f"ffmpeg -v error -f lavfi -i {source} -g 1 -preset ultrafast -f h264 -"
+        return subprocess.run(command.split(), capture_output=True, check=True).stdout
+
+    stream = b"".join([plain := part((640, 480)), part(size), plain])
+    remux = ["ffmpeg", "-v", "fatal", "-r", "2", "-i", "-", "-c", "copy", tmp_path / f"a{suffix}"]
+    subprocess.run(remux, input=stream, check=True)
+    assert probe(recording(remux[-1]), PLAIN).reading == reading
+
+
 def test_the_model_sees_a_narrower_part_without_its_bars(tmp_path):
     parts = with_square(tmp_path / "a.mp4", 256, 144), with_square(tmp_path / "b.mp4", 192, 144)
     last = list(sample(recording(*parts), settings(fps=1)))[-1]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import safetensors.numpy
 from jinja2.utils import htmlsafe_json_dumps
 
 from surgphase.admin.recovery import idle_repository
@@ -21,11 +22,11 @@ from surgphase.cache.features import features_in
 from surgphase.clips.pseudonyms import forget_pseudonyms
 from surgphase.config.params import Params
 from surgphase.core import workspace
-from surgphase.core.files import remove_all_but
+from surgphase.core.files import atomic, remove_all_but
 from surgphase.core.tables import FileError, find_header, read_rows
 from surgphase.errors import UserError
 from surgphase.labels.matching import Videos
-from surgphase.pipeline.manifests import COLUMNS
+from surgphase.pipeline.manifests import COLUMNS, UNSEEN
 from surgphase.pipeline.publishing import withdraw
 from surgphase.review import folder as review
 from surgphase.video.discovery import find_recordings
@@ -92,6 +93,7 @@ def purge(params: Params, *, dry_run: bool = False) -> list[str]:
         if dry_run or not deleted.videos:
             return sorted(deleted.videos.values())
         _purge_outputs(deleted)
+        _purge_teacher(deleted)
         _purge_report(deleted)
         forget_pseudonyms(deleted.videos)
         workspace.UPDATE_LOG.unlink(missing_ok=True)
@@ -125,6 +127,18 @@ def _purge_outputs(deleted: Deleted) -> None:
     withdraw(workspace.PREDICTIONS, {f"{m}/{name}.csv" for m in models for name in deleted.names})
     scores = (p for p in workspace.SCORES.glob("*/by_video.csv") if _lists(p, deleted))
     withdraw(workspace.SCORES, {path.relative_to(workspace.SCORES).as_posix() for path in scores})
+
+
+def _purge_teacher(deleted: Deleted) -> None:
+    """What it keeps of each video. It goes on working until the next run trains it again."""
+    if workspace.CONTRIBUTIONS.exists():
+        shares = safetensors.numpy.load(workspace.CONTRIBUTIONS.read_bytes())
+        if shares.keys() & deleted.videos:
+            kept = {video: each for video, each in shares.items() if video not in deleted.videos}
+            with atomic(workspace.CONTRIBUTIONS) as partial:
+                partial.write_bytes(safetensors.numpy.save(kept))
+    if UNSEEN.path.exists() and (unseen := UNSEEN.read()).keys() & deleted.videos:
+        UNSEEN.write({video: each for video, each in unseen.items() if video not in deleted.videos})
 
 
 def _purge_report(deleted: Deleted) -> None:

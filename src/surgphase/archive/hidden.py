@@ -19,7 +19,7 @@ from surgphase.core.tables import FileError, Row, Table, csv_text, find_header, 
 from surgphase.core.timeline import Stretch
 from surgphase.errors import Problem, UserError
 from surgphase.labels.matching import Videos, fold_name
-from surgphase.video.recording import Mask, Recording, VideoFacts
+from surgphase.video.recording import Mask, Recording, VideoFacts, size_name
 
 COLUMNS = ["video", "tower", "start", "end", "left", "top", "right", "bottom", "fingerprint"]
 _HEAD_BYTES = 2**16
@@ -51,7 +51,7 @@ class Hidden:
 def towers(columns: Mapping[str, str], facts: VideoFacts) -> list[str]:
     """A video's `tower` in `data/videos.csv`, if it has one, and then its pictures' size."""
     named = [text for title, text in columns.items() if text and fold(title) == "tower"]
-    return [*named, f"{facts.width}x{facts.height}"]
+    return [*named, size_name(facts.width, facts.height)]
 
 
 def fingerprint(recording: Recording) -> str:
@@ -63,7 +63,7 @@ def fingerprint(recording: Recording) -> str:
 
 def read_hidden(
     videos: Mapping[Recording, Sequence[str]],
-) -> tuple[dict[str, tuple[Hidden, ...]], list[Problem]]:
+) -> tuple[dict[str, tuple[Hidden, ...]], dict[Problem, Hidden]]:
     """From each recording's towers: its rows by name, and the rows that hide nothing.
 
     Raises UserError for any mistake, since something would then be shown that must not be.
@@ -72,7 +72,7 @@ def read_hidden(
     names = Videos(each.name for each in videos)
     prints = {each.name: fingerprint(each) for each in videos} if rows else {}
     found: dict[str, tuple[Hidden, ...]] = {each.name: () for each in videos}
-    problems = []
+    problems = {}
     for row, hidden in rows:
         fitting = set(names.find(hidden.video) if hidden.video else [])
         fitting |= {name for name, own in prints.items() if own and own == hidden.fingerprint}
@@ -83,7 +83,7 @@ def read_hidden(
         if not fitting:
             text = f"line {row.line}: no usable video fits {hidden.video or hidden.tower!r}"
             text += ", so it hides nothing. Mend the name, or remove the row."
-            problems.append(Problem(workspace.HIDDEN.as_posix(), text))
+            problems[Problem(workspace.HIDDEN.as_posix(), text)] = hidden
     return found, problems
 
 

@@ -1,5 +1,6 @@
 """What the pipeline will make of `data/`, and a register of all the videos that it has held."""
 
+import math
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ from surgphase.errors import Problem, UserError
 from surgphase.labels.collect import Annotations, collect_annotations
 from surgphase.labels.draft import AnnotationError
 from surgphase.labels.formats.registry import annotation_files
+from surgphase.labels.matching import fold_name
 from surgphase.video.decode.child import probe_in_child
 from surgphase.video.decode.reader import numbering
 from surgphase.video.discovery import find_recordings
@@ -48,6 +50,14 @@ class Inventory:
     remarks: list[Problem]  # What the reading of files had to assume.
     splits: dict[str, Split]  # Those that it states, also of videos that were set aside
     audit: Audit = field(default_factory=Audit)
+    strays: Sequence[Problem] = ()  # Rows of `data/hidden.csv` whose name may be a slip
+
+    def check_hiding(self) -> None:
+        """Before pictures are written. `data/videos.csv` gives their towers and tracks."""
+        listing = [each for each in self.blocking if each.file == workspace.LISTING.as_posix()]
+        if faults := listing or self.strays:
+            lines = "".join(f"\n  {problem}" for problem in faults)
+            raise UserError(f"nothing is written until it is clear what has to be hidden.{lines}")
 
 
 def inspect_data(params: Params) -> Inventory:
@@ -97,10 +107,11 @@ def inspect_data(params: Params) -> Inventory:
     known = {part for record in read_register().values() for part in record.parts}
     videos, conflicts, copies = drop_copies(videos, splits, known)
     try:
-        audit, faults = read_audit({each.name: each.facts.duration for each in videos}, params)
+        lengths = dict.fromkeys(names, math.inf) | {v.name: v.facts.duration for v in videos}
+        audit, lost, faults = read_audit(lengths, params)
     except FileError as error:  # It may hold operations whose labels no model is to learn from.
-        audit, faults = Audit(), []
-        blocking.append(Problem(workspace.AUDIT.as_posix(), error.reason))
+        audit, lost, faults = Audit(), [Problem(workspace.AUDIT.as_posix(), error.reason)], []
+    blocking += lost
     videos = [replace(each, drawn=each.name in audit.operations) for each in videos]
     hidden, unfitting = read_hidden(
         {each.recording: towers(operations.columns[each.name], each.facts) for each in videos}
@@ -126,12 +137,23 @@ def inspect_data(params: Params) -> Inventory:
         [*remarks, *annotations.remarks],
         splits,
         audit,
+        [problem for problem, row in unfitting.items() if not row.fingerprint],
     )
 
 
 def _hiding(video: Video, hidden: tuple[Hidden, ...]) -> Video:
     masks = tuple(sorted({each.mask for each in hidden if each.mask}))
     return replace(video, recording=replace(video.recording, masks=masks), hidden=hidden)
+
+
+def tower_masks(found: Inventory) -> dict[str, tuple[Mask, ...]]:
+    """For each tower and each size of picture, the towers' masks that all its videos have."""
+    shared: dict[str, set[Mask]] = {}
+    for video in found.videos:
+        own = {each.mask for each in video.hidden if each.mask and each.tower}
+        for tower in map(fold_name, towers(found.columns[video.name], video.facts)):
+            shared[tower] = shared.get(tower, own) & own
+    return {tower: tuple(sorted(masks)) for tower, masks in sorted(shared.items()) if masks}
 
 
 def masks_of(file: Path, track: int | None, settings: VideoSettings) -> tuple[Mask, ...]:

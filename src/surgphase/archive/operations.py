@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from surgphase.archive.hidden import Hidden
@@ -39,18 +39,9 @@ class Video:
 
     def entry(self, content_id: str) -> Entry:
         facts, recording = self.facts, self.recording
-        operation = Operation(
-            content_id,
-            facts.duration,
-            self.split,
-            self.timeline,
-            "",
-            facts.reading,
-            recording.masks,
-        )
-        return Entry(
-            self.name, recording.parts, replace(operation, drawn=self.drawn), recording.track
-        )
+        own = facts.reading, recording.masks, self.drawn
+        operation = Operation(content_id, facts.duration, self.split, self.timeline, "", *own)
+        return Entry(self.name, recording.parts, operation, recording.track)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,11 @@ def _flag(text: str, name: str) -> object:
     return typer.Option(name, help=text)
 
 
+KeepText = Annotated[
+    bool, _flag("Leave margins and still lettering, as a fixed camera may need.", "--keep-text")
+]
+
+
 def cut(
     out: Annotated[Path, typer.Option(help="The folder for the clips.", metavar="DIR")],
     videos: Annotated[list[str] | None, typer.Argument(help="Names. Without any, all.")] = None,
@@ -31,9 +36,7 @@ def cut(
     wide: Annotated[bool, _flag("All that may belong to the phase.", "--wide")] = False,
     reel: Annotated[bool, _flag("One video of the phase in all operations.", "--reel")] = False,
     preview: Annotated[bool, _flag("Only the contact sheets.", "--preview")] = False,
-    keep_text: Annotated[
-        bool, _flag("Leave margins and still lettering, as a fixed camera may need.", "--keep-text")
-    ] = False,
+    keep_text: KeepText = False,
 ) -> None:
     """Write whole operations with chapters, or one phase of each, as MP4s under pseudonyms.
 

@@ -30,13 +30,20 @@ FrameRate = Annotated[
 Track = Annotated[
     int | None, typer.Option(min=1, help="Which video track, if not the one that players show.")
 ]
+Tower = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Whose masks apply, or `none`. By default, by the size."),
+]
 
 
-def start_predictor(bundle: Bundle, using: Using) -> Predictor:
+def start_predictor(bundle: Bundle, using: Using, tower: str | None) -> Predictor:
     """This loads torch, which takes seconds, so check the command's arguments first."""
     predictor = Predictor(bundle)
     if delay := predictor.delay(using):
         typer.echo(f"note: {using} looks up to {delay:g} s ahead before it decides.", err=True)
+    if bundle.masks and tower is None:
+        known = ", ".join(bundle.masks)
+        typer.echo(f"note: the model has masks for {known}. --tower chooses by name.", err=True)
     return predictor
 
 
@@ -63,11 +70,12 @@ def predict(
     ] = "teacher",
     frame_rate: FrameRate = None,
     track: Track = None,
+    tower: Tower = None,
 ) -> None:
     """Write the phases of each video to <stem>.csv. A bad video does not stop the others."""
     bundle = Bundle(model)
     bundle.files(using)
-    settings = with_frame_rate(bundle.video, frame_rate)
+    settings, masking = with_frame_rate(bundle.video, frame_rate), bundle.masking(tower)
     failed: set[Path] = set()
 
     @contextmanager
@@ -91,11 +99,12 @@ def predict(
     for path in paths.values():
         check_destination(path)
 
-    predictor = cache(lambda: start_predictor(bundle, using))  # While the first video decodes
+    predictor = cache(lambda: start_predictor(bundle, using, tower))  # While a video decodes
     for video, path in paths.items():
         with going_on(video):
             masks = masks_of(video, track, settings) if HIDDEN.exists() else ()
-            with closing(Playback(video, settings, True, track, masks)) as playback:
+            own = masking._replace(always=masking.always + masks)
+            with closing(Playback(video, settings, True, track, own)) as playback:
                 timeline = predictor().label(playback, using, note)
             if kept := write_prediction(path, timeline):
                 note(f"the earlier, different {path} is now {kept.name}.")
@@ -124,6 +133,7 @@ def live(
     ] = None,
     frame_rate: FrameRate = None,
     track: Track = None,
+    tower: Tower = None,
 ) -> None:
     """Print each sample's time, phase and confidence as a JSON line, as soon as it is known."""
     if give_up_after is not None and not give_up_after >= 0:
@@ -134,11 +144,12 @@ def live(
         check_video(Path(source), with_frame_rate(bundle.video, frame_rate))
         note_frame_rate(Path(source), bundle, frame_rate)
 
-    readings = start_predictor(bundle, using).follow(
+    readings = start_predictor(bundle, using, tower).follow(
         source,
         using,
         frame_rate=frame_rate,
         track=track,
+        tower=tower,
         give_up_after=GIVE_UP_SECONDS if give_up_after is None else give_up_after,
         ca_file=ca_file,
         notify=lambda message: typer.echo(message, err=True),

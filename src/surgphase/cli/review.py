@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from surgphase.cli.cut import KeepText
 from surgphase.cli.printing import say, wrapped
 from surgphase.core import workspace
 from surgphase.errors import UserError
@@ -67,13 +68,12 @@ def export_videos(
         list[str] | None, typer.Argument(help="Names. Without any, those that `next` ranks first.")
     ] = None,
     count: Count = 5,
-    blur: Annotated[
-        bool, typer.Option(help="Hide outside views and burnt-in text. Marks always apply.")
-    ] = True,
+    blur: Annotated[bool, typer.Option(help="Blur outside views. Marks always apply.")] = True,
+    keep_text: KeepText = False,
     as_json: Json = False,
 ) -> None:
     """Write a Label Studio project, ELAN files and WebVTT to review/."""
-    result = export(read_params(), videos or [], count, blur=blur)
+    result = export(read_params(), videos or [], count, blur=blur, keep_text=keep_text)
     if as_json:
         print(json.dumps(asdict(result), indent=2, default=str))
     elif result.videos:
@@ -83,9 +83,8 @@ def export_videos(
             kept = ", beside an ELAN file that was edited" * (each.elan.stem != each.copy.stem)
             say(f"{each.name}: {task}{kept}", f"{INDENT}{each.elan}")
             if each.blurred:
-                say(f"{INDENT}{clock(round(each.blurred))} is blurred. --no-blur shows more.")
-            elif blur and each.blurred is None:
-                say(f"{INDENT}Nothing is blurred: finding outside views takes a trained teacher.")
+                more = " --no-blur shows more." * blur
+                say(f"{INDENT}{clock(round(each.blurred))} is blurred.{more}")
         say(
             "",
             "In ELAN: correct a file above, save it, and run `surgphase review import`.",

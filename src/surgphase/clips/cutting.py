@@ -72,6 +72,7 @@ def cut(
     if not (last and (detector := read_detector(params.video))):
         raise UserError(f"there are no labels and no teacher to cut by. {RERUN}")
     found, ids = take_inventory(params)
+    found.check_hiding()
     videos, chosen = {video.name: video for video in found.videos}, []
 
     for name in named(written, found.videos) or videos:

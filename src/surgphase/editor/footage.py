@@ -8,9 +8,10 @@ import math
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import lru_cache, partial
 from itertools import groupby
@@ -96,17 +97,15 @@ class Footage:
             recording, video.stamp, settings, video.facts.fitted(SIDES[size]), time, slack
         )
         veil = redaction.veil(still.start, still.end, revealed)
-        if not (veil or revealed):
-            if detector := self._latest_detector(settings):
-                learnt = self._learnt(_key(video), video.recording, detector.key)
-                stills = partial(decode, video.recording, video.stamp, settings)
-                with learnt.lock:
-                    learnt.cover = redaction.cover = learnt.cover or redaction.survey(stills)
-                    learnt.search = redaction.search = learnt.search or Search(
-                        detector, video, redaction.run
-                    )
-                    redaction.look([still])
-            veil = redaction.veil(still.start, still.end) if detector else "unsearched"
+        if veil == "unsearched" and (detector := self._latest_detector(settings)):
+            learnt = self._learnt(_key(video), video.recording, detector.key)
+            stills = partial(decode, video.recording, video.stamp, settings)
+            with learnt.lock:
+                learnt.cover = learnt.cover or redaction.survey(stills)
+                learnt.search = learnt.search or Search(detector, video, redaction.run)
+                redaction.cover, redaction.search = learnt.cover, learnt.search
+                redaction.look([still])
+            veil = redaction.veil(still.start, still.end)
         jpeg = io.BytesIO()
         Image.fromarray(redaction.picture(still, veil)).save(jpeg, "JPEG", quality=92)
         return Picture(jpeg.getvalue(), still.start, veil)
@@ -167,8 +166,7 @@ def copy_path(video: Video) -> Path:
 
 def write_timed_copy(video: Video, settings: VideoSettings, path: Path) -> None:
     """With nothing hidden, as marks change. Each frame keeps its own time, which they go by."""
-    recording = Recording(video.name, video.recording.parts, video.recording.track)
-    size = video.facts.fitted(LONGER_SIDE)
+    recording, size = replace(video.recording, masks=()), video.facts.fitted(LONGER_SIDE)
     shown = played(open_stills(recording, settings), size, frame_times(video))
     runs = groupby(shown, lambda still: int(still.start / _TICK))
     frames = ((ticks, next(run).rgb) for ticks, run in runs)
@@ -183,8 +181,14 @@ def _copy(video: Video, settings: VideoSettings, path: Path) -> None:
             parent.join()
             os.kill(os.getpid(), signal.SIGTERM)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    def stop(*_: object) -> None:
+        for each in (signal.SIGINT, signal.SIGTERM):  # A second would cut the clearing up short.
+            signal.signal(each, signal.SIG_IGN)
+        sys.exit()
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
     threading.Thread(target=end_with_parent, daemon=True).start()
     psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
-    with plain_errors(), suppress(KeyboardInterrupt, VideoError):  # The page says what is wrong.
+    with plain_errors(), suppress(VideoError):  # The page says what is wrong.
         write_timed_copy(video, settings, path)

@@ -23,6 +23,8 @@ from surgphase.config.sections import VideoSettings
 from surgphase.core import workspace
 from surgphase.core.files import atomic, write_text
 from surgphase.errors import UserError
+from surgphase.labels.matching import fold_name
+from surgphase.video.recording import UNMASKED, Mask, Masking
 lazy from surgphase.inference.migration import read_temporal
 lazy from surgphase.models.arst.stream import Refiner
 lazy from surgphase.models.backbone.cnn import CNN
@@ -37,6 +39,7 @@ SEEN_AS = ("fps", "size", "crop_border")  # The video settings that a model is b
 
 Using = Literal["teacher", "student", "arst"]
 _OURS = r"^[a-z]+-[0-9a-f]{32}\.safetensors$"
+_Share = Annotated[float, Field(ge=0, le=1)]
 _FileName = Annotated[str, Field(pattern=_OURS)]
 
 
@@ -82,6 +85,7 @@ class _Index(BaseModel):
     video: VideoSettings
     models: dict[Using, _Files]
     card: Card | None = None
+    masks: Mapping[str, tuple[tuple[_Share, _Share, _Share, _Share], ...]] = {}  # By tower
 
 
 def write_bundle(
@@ -90,6 +94,7 @@ def write_bundle(
     video: VideoSettings,
     models: Mapping[Using, tuple[Path, Path]],
     card: Card | None = None,
+    masks: Mapping[str, tuple[Mask, ...]] = frozendict(),
 ) -> None:
     """`models` gives the files of each model's CNN and of its temporal model."""
 
@@ -104,7 +109,9 @@ def write_bundle(
         using: _Files(cnn=cnns[cnn], temporal=add(using, temporal))
         for using, (cnn, temporal) in models.items()
     }
-    index = _Index(format=FORMAT, phases=phases, video=video, models=files, card=card)
+    index = _Index(
+        format=FORMAT, phases=phases, video=video, models=files, card=card, masks=dict(masks)
+    )
     if card:
         write_text(folder / CARD, _card_text(card, phases))
     write_text(folder / INDEX, index.model_dump_json(indent=2) + "\n")
@@ -135,6 +142,7 @@ class Bundle:
         index = self._read_index()
         self.phases, self.video, self._files = index.phases, index.video, index.models
         self._card = index.card
+        self.masks = {tower: tuple(map(Mask._make, own)) for tower, own in index.masks.items()}
         self.models = list(index.models)
         self._names = sorted(
             {n for each in self._files.values() for n in (each.cnn, each.temporal)}
@@ -156,6 +164,19 @@ class Bundle:
     @property
     def identity(self) -> str:
         return _checksum(self._path(INDEX))
+
+    def masking(self, tower: str | None) -> Masking:
+        """That tower's masks, or else those that all its videos of the source's size had."""
+        if tower is None:
+            return Masking(by_size=self.masks)
+        if (name := fold_name(tower)) in self.masks:
+            return Masking(self.masks[name])
+        if name != "none":
+            raise UserError(
+                f"the model in {self._folder} has no masks for the tower {tower!r}. "
+                f"Choose one of: {', '.join([*self.masks, 'none'])}."
+            )
+        return UNMASKED
 
     def vet(self) -> None:
         """Before another's bundle is adopted: raise UserError unless it is whole in itself."""

@@ -15,7 +15,7 @@ from surgphase.config.sections import VideoSettings
 from surgphase.models.backbone.cnn import Embedder
 from surgphase.models.student import Stream
 from surgphase.models.temporal import Prediction
-from surgphase.video.recording import MAX_HOURS, MAX_SIDE
+from surgphase.video.recording import MAX_HOURS, MAX_SIDE, UNMASKED, Masking
 from surgphase.video.sampling import Sample, Sampler, Shown, next_sample
 
 Frame = NDArray[np.uint8] | Image.Image | av.VideoFrame
@@ -77,11 +77,13 @@ class Follower:
 class Session:
     """One operation, a frame at a time. A refused call leaves the session as it was."""
 
-    def __init__(self, follower: Follower, settings: VideoSettings) -> None:
+    def __init__(
+        self, follower: Follower, settings: VideoSettings, masking: Masking = UNMASKED
+    ) -> None:
         self.delay = follower.delay
         """Seconds by which a reading may follow its sample."""
         self._follower, self._fps = follower, settings.fps
-        self._sampler = Sampler(settings)
+        self._sampler = Sampler(settings, masking)
         self._origin: float | None = None  # The caller's time of the first frame
         self._latest = 0.0  # The latest frame's time, from the first
         self._finished = False

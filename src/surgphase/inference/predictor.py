@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from surgphase.config.sections import VideoSettings
 from surgphase.core.timeline import Timeline
 from surgphase.errors import UserError
 from surgphase.inference.bundle import Bundle, Using
@@ -19,6 +20,7 @@ from surgphase.models.runtime import batches_at_once, pictures_at_once
 from surgphase.models.teacher import Teacher
 from surgphase.video.playback import Playback, with_frame_rate
 from surgphase.video.preprocessing import Framer
+from surgphase.video.recording import Masking
 from surgphase.video.sampling import Sample
 from surgphase.video.stream import GIVE_UP_SECONDS, is_live_source, watch
 
@@ -49,6 +51,7 @@ class Predictor:
         *,
         frame_rate: float | None = None,
         track: int | None = None,
+        tower: str | None = None,
         show_progress: bool = False,
         notify: Callable[[str], None] = lambda _: None,
     ) -> Timeline:
@@ -57,7 +60,8 @@ class Predictor:
         A video that is unlike the annotated ones gets confidence 0, and `notify` hears why.
         """
         settings = with_frame_rate(self._bundle.video, frame_rate)
-        with closing(Playback(Path(video), settings, show_progress, track)) as playback:
+        masking = self._bundle.masking(tower)
+        with closing(Playback(Path(video), settings, show_progress, track, masking)) as playback:
             return self.label(playback, using, notify)
 
     def label(self, playback: Playback, using: Using, notify: Callable[[str], None]) -> Timeline:
@@ -82,17 +86,21 @@ class Predictor:
         *,
         frame_rate: float | None = None,
         track: int | None = None,
+        tower: str | None = None,
         give_up_after: float = GIVE_UP_SECONDS,
         ca_file: str | PathLike[str] | None = None,
         notify: Callable[[str], None] = lambda _: None,
     ) -> Generator[Reading]:
         """The readings of a file, a camera or a stream URL. `notify` hears of each break."""
+        settings, masking = self._bundle.video, self._bundle.masking(tower)
         if is_live_source(name := fspath(source)):
             authorities = fspath(ca_file) if ca_file else None
-            samples = watch(name, self._bundle.video, notify, give_up_after, authorities, track)
+            samples = watch(name, settings, notify, give_up_after, authorities, track, masking)
             size = 1
         else:
-            samples = self._file_samples(Path(source), frame_rate, track)
+            samples = _file_samples(
+                Path(source), with_frame_rate(settings, frame_rate), track, masking
+            )
             size = 4 * batches_at_once() * pictures_at_once()
         follower = self._follower(using)  # Before the source opens, which is at its first sample.
         batch: list[Sample] = []
@@ -108,9 +116,9 @@ class Predictor:
                 raise
         yield from follower.push(batch) + follower.finish()
 
-    def live(self, using: Using = "student") -> Session:
+    def live(self, using: Using = "student", *, tower: str | None = None) -> Session:
         """A new session for one operation, which takes a frame at a time."""
-        return Session(self._follower(using), self._bundle.video)
+        return Session(self._follower(using), self._bundle.video, self._bundle.masking(tower))
 
     def _follower(self, using: Using) -> Follower:
         model = self._temporal(using)
@@ -132,7 +140,9 @@ class Predictor:
             self._embedders[file] = Embedder(self._bundle.cnn(using))
         return self._embedders[file]
 
-    def _file_samples(self, path: Path, rate: float | None, track: int | None) -> Generator[Sample]:
-        settings = with_frame_rate(self._bundle.video, rate)
-        with closing(Playback(path, settings, track=track)) as playback:
-            yield from playback.samples()
+
+def _file_samples(
+    path: Path, settings: VideoSettings, track: int | None, masking: Masking
+) -> Generator[Sample]:
+    with closing(Playback(path, settings, False, track, masking)) as playback:
+        yield from playback.samples()

@@ -17,6 +17,7 @@ from surgphase.core.workspace import TEACHER, WORK
 from surgphase.errors import Problem
 from surgphase.evaluation import Scored
 from surgphase.training import Curve
+from surgphase.video.recording import Mask
 
 ALONE = "student_alone"  # The student as the mini-set's annotations alone would have taught it
 
@@ -40,6 +41,7 @@ ANNOTATED = Manifest(WORK / "scan" / "annotated.json", Annotated)
 SCAN_PROBLEMS = Manifest(WORK / "scan" / "problems.json", list[Problem])
 COLUMNS = Manifest(WORK / "scan" / "columns.json", dict[str, dict[str, str]])  # By name and title
 AUDIT = Manifest(WORK / "scan" / "audit.json", Audit)
+MASKS = Manifest(WORK / "scan" / "masks.json", dict[str, tuple[Mask, ...]])  # By tower
 RETRIES = Manifest(WORK / "scan" / "retries.json", dict[str, str])
 CHOSEN = Manifest(WORK / "sample" / "miniset.json", MiniSet)
 DECODED = Manifest(WORK / "frames" / "videos.json", list[Entry])

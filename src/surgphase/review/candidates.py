@@ -19,7 +19,7 @@ from surgphase.review.ranking import Suggestion, rank
 FIRST = "There is no teacher yet, and its length is typical. Annotate it from scratch."
 
 
-def sound_inventory(params: Params) -> tuple[list[Video], dict[str, str]]:
+def sound_inventory(params: Params, *, copying: bool = False) -> tuple[list[Video], dict[str, str]]:
     """The videos and their content ids, unless some split or annotation cannot be read.
 
     A test video could then pass for a training one, and be shown with the teacher's labels.
@@ -28,6 +28,8 @@ def sound_inventory(params: Params) -> tuple[list[Video], dict[str, str]]:
     if found.blocking:
         lines = "".join(f"\n  {problem}" for problem in found.blocking)
         raise UserError(f"no video is chosen for review until these are mended.{lines}")
+    if copying:
+        found.check_hiding()
     return found.videos, ids
 
 

@@ -28,11 +28,14 @@ def write_copy(
     settings: VideoSettings,
     path: Path,
     redaction: Redaction,
-    detector: Detector | None = None,
-    revealed: bool = False,
+    detector: Detector | None,
+    keep_text: bool = False,
 ) -> float:
-    """Unless `path` holds just that. Returns the seconds that are blurred. Raises VideoError."""
-    key = digest([code_hash(__name__), redaction.key, repr([detector and detector.key, revealed])])
+    """Unless `path` holds just that. Returns the seconds that are blurred. Raises VideoError.
+
+    With no detector, only the views that people have marked are blurred.
+    """
+    key = digest([code_hash(__name__), redaction.key, repr([detector and detector.key, keep_text])])
     with suppress(OSError, av.FFmpegError), av.open(path) as earlier:
         made_from, _, seconds = earlier.metadata.get("comment", "").partition(" ")
         if made_from == key:
@@ -40,12 +43,13 @@ def write_copy(
     size, times = video.facts.fitted(LONGER_SIDE), frame_times(video)
     with closing(StillsProcess()) as process:
         stills = partial(process.still, video.recording, video.stamp, settings)
-        redaction.search = Search(detector, video, redaction.run) if detector else None
-        redaction.cover = None if revealed else redaction.survey(stills)
-        spans = redaction.look(played(stills, size, progress(times, f"Searching {video.name}")))
-        veils = [redaction.veil(*span, revealed) for span in spans]
+        redaction.cover = None if keep_text else redaction.survey(stills)
+        if detector:
+            redaction.search = Search(detector, video, redaction.run)
+            redaction.look(played(stills, size, progress(times, f"Searching {video.name}")))
+        veil = partial(redaction.veil, revealed=not detector)
         shown = played(stills, size, progress(times, f"Copying {video.name}"))
-        frames = enumerate(map(redaction.picture, shown, veils, strict=True))
-        blurred = sum(map(bool, veils)) / RATE
+        frames = enumerate(redaction.picture(each, veil(each.start, each.end)) for each in shown)
+        blurred = sum(bool(veil(time, time + 1 / RATE)) for time in times) / RATE
         write_video(path, frames, size, Fraction(RATE), COPY, comment=f"{key} {blurred}")
     return blurred

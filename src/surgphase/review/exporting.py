@@ -30,7 +30,7 @@ class Exported:
     elan: Path
     webvtt: Path
     prelabelled: bool  # Whether a model's labels are filled in
-    blurred: float | None  # Seconds. None if outside views were not looked for.
+    blurred: float  # Seconds
 
 
 @dataclass
@@ -40,9 +40,16 @@ class Export:
     faults: list[str] = field(default_factory=list)
 
 
-def export(params: Params, written: Sequence[str], count: int, *, blur: bool = True) -> Export:
+def export(
+    params: Params,
+    written: Sequence[str],
+    count: int,
+    *,
+    blur: bool = True,
+    keep_text: bool = False,
+) -> Export:
     """The videos that are named, or else the first `count` that are worth annotating."""
-    found, ids = sound_inventory(params)
+    found, ids = sound_inventory(params, copying=True)
     videos = {video.name: video for video in found}
     labelled = {each.entry.name: each for each in current(found, ids, params, gaps=True)}
     ranked = {each.name: each for each in suggestions(list(labelled.values()), params.seed)}
@@ -51,14 +58,20 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         raise UserError(
             "no video is waiting for review. See `surgphase review next`, or name the videos."
         )
+    detector = read_detector(params.video) if blur else None
+    if blur and not detector:
+        raise UserError(
+            "no teacher is trained yet that could find outside views, so every picture would be "
+            "blurred. Add --no-blur if the reviewers may see the theatre and the patient."
+        )
     remove_abandoned(workspace.REVIEW)
     result = Export(1 + max((each.round or 1 for each in folder.handed_out()), default=0))
-    tasks, now, detector = [], time.time(), read_detector(params.video) if blur else None
+    tasks, now = [], time.time()
     for name in names:
         copy = folder.copy_of(name, ids[name])
         try:
             redaction = Redaction(videos[name], labelled[name], params.video.fps)
-            seconds = write_copy(videos[name], params.video, copy, redaction, detector, not blur)
+            blurred = write_copy(videos[name], params.video, copy, redaction, detector, keep_text)
         except VideoError as error:
             result.faults.append(f"{name} is not exported. {error}")
             continue
@@ -68,7 +81,6 @@ def export(params: Params, written: Sequence[str], count: int, *, blur: bool = T
         eaf = folder.write_for_editing(copy.with_suffix(".eaf"), xml)
         tasks.append(label_studio.task(given, copy))
         prelabelled = given.stamp.source == "reviewed"
-        blurred = seconds if detector or seconds else None
         result.videos.append(Exported(name, copy, eaf, webvtt, prelabelled, blurred))
     if tasks:
         folder.write_tasks(tasks)

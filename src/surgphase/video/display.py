@@ -40,6 +40,12 @@ def colour_faults(frame: av.VideoFrame) -> list[str]:
     return [fault for fault, found in faults.items() if found]
 
 
+def shown_size(frame: av.VideoFrame, pixel_aspect: float) -> tuple[int, int]:
+    """Upright, and in square pixels."""
+    width, height = round(frame.width * pixel_aspect), frame.height
+    return (height, width) if round(frame.rotation / 90) % 2 else (width, height)
+
+
 def same_shape(one: float, other: float) -> bool:
     return max(one / other, other / one) < _SAME_SHAPE
 

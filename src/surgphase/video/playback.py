@@ -2,14 +2,22 @@
 
 import math
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from surgphase.config.sections import VideoSettings
 from surgphase.core.progress import progress
 from surgphase.errors import UserError
-from surgphase.video.decode.child import sample_in_child
-from surgphase.video.recording import Mask, Recording, VideoError, blame, numbered_series
+from surgphase.video.decode.child import probe_in_child, sample_in_child
+from surgphase.video.recording import (
+    UNMASKED,
+    Masking,
+    Recording,
+    VideoError,
+    blame,
+    numbered_series,
+)
 from surgphase.video.sampling import Sample, next_sample
 
 
@@ -49,7 +57,7 @@ class Playback:
         settings: VideoSettings,
         show_progress: bool = False,
         track: int | None = None,
-        masks: tuple[Mask, ...] = (),
+        masking: Masking = UNMASKED,
     ) -> None:
         check_video(path, settings)
         self.path = path
@@ -57,9 +65,11 @@ class Playback:
         """In seconds, once the last sample has been read."""
         self._settings, self._show_progress = settings, show_progress
         expect = self._expect if show_progress else None
-        self._decoded = sample_in_child(
-            Recording(path.name, (path,), track, masks), settings, expect
-        )
+        recording = Recording(path.name, (path,), track, masking.always)
+        if masking.by_size:
+            facts = probe_in_child(recording, settings, path.stat().st_size)
+            recording = replace(recording, masks=masking.at(facts.width, facts.height))
+        self._decoded = sample_in_child(recording, settings, expect)
 
     def samples(self) -> Iterator[Sample]:
         """Raises VideoError if there is none."""

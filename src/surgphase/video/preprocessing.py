@@ -116,8 +116,9 @@ class Framer:
     The crop is stretched to a square, so the shape of the source's pixels makes no difference.
     """
 
-    def __init__(self, settings: VideoSettings, masks: Sequence[Mask] = ()) -> None:
-        self._settings, self._masks, self._unmasked = settings, masks, VideoReformatter()
+    def __init__(self, settings: VideoSettings) -> None:
+        self.masks: Sequence[Mask] = ()
+        self._settings, self._unmasked = settings, VideoReformatter()
         self._layout: tuple[int, int, int] | None = None
         self._border = Border(self._settings.fps)
         self._upright: Image.Transpose | None = None
@@ -128,8 +129,8 @@ class Framer:
         """`frame`: decoded, or [height, width, 3] RGB. Returns a square JPEG."""
         if isinstance(frame, np.ndarray):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")
-        if self._masks:
-            frame = av.VideoFrame.from_ndarray(rendered(frame, self._masks, self._unmasked))
+        if self.masks:
+            frame = av.VideoFrame.from_ndarray(rendered(frame, self.masks, self._unmasked))
         if (layout := (frame.width, frame.height, frame.rotation)) != self._layout:
             self._layout, self._upright = layout, upright(frame)
             self.forget_border()

@@ -3,7 +3,7 @@
 import errno
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +35,24 @@ class Mask(NamedTuple):
     top: float
     right: float
     bottom: float
+
+
+def size_name(width: int, height: int) -> str:
+    """The name of a tower that has no other."""
+    return f"{width}x{height}"
+
+
+class Masking(NamedTuple):
+    """The masks of a source whose pictures have not been seen yet."""
+
+    always: tuple[Mask, ...] = ()
+    by_size: Mapping[str, tuple[Mask, ...]] = frozendict()
+
+    def at(self, width: int, height: int) -> tuple[Mask, ...]:
+        return self.always + self.by_size.get(size_name(width, height), ())
+
+
+UNMASKED = Masking()
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """From frames at any times to samples at regular times."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import av
 
 from surgphase.config.sections import VideoSettings
-from surgphase.video.display import Display
+from surgphase.video.display import Display, shown_size
 from surgphase.video.preprocessing import Framer
-from surgphase.video.recording import Mask
+from surgphase.video.recording import UNMASKED, Masking
 
 _ROUNDING = 5e-6  # Times are whole microseconds, which must not make a frame late for its sample.
 
@@ -35,9 +35,8 @@ def next_sample(time: float, fps: float) -> int:
 class Sampler:
     """Sample k has time k / fps, and shows the frame that is on screen then."""
 
-    def __init__(self, settings: VideoSettings, masks: Sequence[Mask] = ()) -> None:
-        self._fps = settings.fps
-        self._framer = Framer(settings, masks)
+    def __init__(self, settings: VideoSettings, masking: Masking = UNMASKED) -> None:
+        self._fps, self._masking, self._framer = settings.fps, masking, Framer(settings)
         self._count = 0
         self._display, self._size = Display(), (0, 0)
         self._shown: Shown | None = None
@@ -49,6 +48,8 @@ class Sampler:
     def show(self, shown: Shown) -> Iterator[Sample]:
         """The samples that this frame settles."""
         yield from self.until(shown.time)
+        if self._shown is None:
+            self._framer.masks = self._masking.at(*shown_size(shown.frame, shown.pixel_aspect))
         self._shown = shown
 
     def until(self, time: float) -> Iterator[Sample]:

@@ -22,7 +22,7 @@ from surgphase.errors import UserError
 from surgphase.video.decode.clock import Packet, container_name
 from surgphase.video.decode.track import Track, area, demux, video_stream
 from surgphase.video.faults import INPUT_ERRORS
-from surgphase.video.recording import Unusable
+from surgphase.video.recording import UNMASKED, Masking, Unusable
 from surgphase.video.sampling import Sample, Sampler
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]*)://([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
@@ -236,6 +236,7 @@ def watch(
     give_up_after: float = GIVE_UP_SECONDS,
     ca_file: str | None = None,
     track: int | None = None,
+    masking: Masking = UNMASKED,
 ) -> Generator[Sample]:
     """Yield the newest sample each time one is asked for. `notify` runs in the caller's thread.
 
@@ -247,7 +248,7 @@ def watch(
     if ca_file:
         _authorities(ca_file)
     mailbox = _Mailbox()
-    reader = _Reader(source, settings, mailbox, give_up_after, ca_file, track)
+    reader = _Reader(source, settings, mailbox, give_up_after, ca_file, track, masking)
     (thread := threading.Thread(target=reader.run, daemon=True)).start()
     try:
         while (letter := mailbox.take()) is not None:
@@ -301,11 +302,12 @@ class _Reader:
         give_up_after: float,
         ca_file: str | None,
         track: int | None,
+        masking: Masking,
     ) -> None:
         self._source, self._name, self._ca_file = source, describe(source), ca_file
         self._mailbox, self._give_up_after, self._track = mailbox, give_up_after, track
         self._silence = min(_SILENCE_SECONDS, settings.stall_seconds)
-        self._sampler = Sampler(settings)
+        self._sampler = Sampler(settings, masking)
         self._finite = False
         self._broken = False
         self._reached: float | None = None  # The latest frame's time on the recording's clock,

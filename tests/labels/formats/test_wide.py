@@ -1,6 +1,6 @@
 import openpyxl
 import pytest
-from annotating import advice, collect, refusal, spans, video
+from annotating import collect, refusal, spans, video
 
 WHOLE = [(0, 250, "Open"), (250, 1500, "DeepCut"), (1500, 2000, "Close")]
 
@@ -73,9 +73,14 @@ def test_an_ignored_label_among_the_phases_still_ends_one(tmp_path):
     assert spans(collect(tmp_path, files, ignore=["idle"])) == WHOLE[::2]
 
 
-def test_one_title_says_that_all_are_starts(tmp_path):
+def test_rising_times_may_be_ends_so_only_the_user_can_call_them_starts(tmp_path):
     files = {"all.csv": "case,Open,DeepCut,Close\nop,20,250,1500"}
-    found = collect(tmp_path, files, **advice(collect(tmp_path, files)))
+    said = refusal(collect(tmp_path, files))
+    assert "`Open end`" in said and "labels.columns" not in said
+    ends = {phase: f"{phase} end" for phase in ("Open", "DeepCut", "Close")}
+    for titles in (ends, {"Open": "Open end"}):
+        assert "Add a column `Open start`" in refusal(collect(tmp_path, files, columns=titles))
+    found = collect(tmp_path, files, columns={"Open": "Open start"})
     assert spans(found) == [(20, 250, "Open"), *WHOLE[1:]]
 
 

@@ -17,7 +17,7 @@ const VEILS = {
   "": "",
   outside: "Outside view, blurred",
   marked: "Marked as an outside view",
-  unsearched: "Blurred, since no model can find outside views yet. Press V to see the picture.",
+  unsearched: "Blurred, since no model can find this video's outside views yet. Press V to see it.",
 };
 
 /** Fill the canvas with a picture. @param {HTMLCanvasElement} canvas @param {Picture} picture */

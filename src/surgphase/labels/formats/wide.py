@@ -9,7 +9,7 @@ from surgphase.core.tables import TITLE_ROWS, Row, Table, fold
 from surgphase.labels.draft import AnnotationError, Draft
 from surgphase.labels.formats import table as long
 from surgphase.labels.formats.columns import VIDEO_TITLES, Columns, Times
-from surgphase.labels.times import columns_setting, parse_time, time_title
+from surgphase.labels.times import parse_time, time_title
 from surgphase.labels.vocabulary import key
 
 _BETWEEN_WORDS = re.compile(r"[\s_:.,(\[-]+|(?<=[a-z])(?=[A-Z])")
@@ -138,7 +138,7 @@ def _drafts(table: Table, phases: list[_Phase], labels: Collection[str]) -> list
     if lacking := [phase.label for phase in phases if not phase.start]:
         raise AnnotationError(
             f"line {line}: {lacking[0]!r} has an end, but no start. "
-            f"Title a column `{lacking[0]} start`."
+            f"Add a column `{lacking[0]} start` with the times at which it begins."
         )
     used = [times for phase in phases for times in (phase.start, phase.end) if times]
     unit, *others = {times.unit for times in used} - {""} or {""}
@@ -185,9 +185,8 @@ def _check_starts(table: Table, phases: list[_Phase]) -> None:
     rows = [[time for time in row if time is not None] for row in cells]
     rising = sum(row == sorted(row) for row in rows) > len(rows) / 2
     if not rising or not any(row[1:] and row[0] == 0 for row in rows):
-        offer = f" If these are the starts, set {columns_setting({first: f'{first} start'})}."
         raise AnnotationError(
             f"line {table.header.line}: the times under the phases may be starts, ends or "
-            f"durations. Give each phase's start, under a title such as `{first} start`."
-            f"{offer * rising}"
+            f"durations. Say which in each title: `{first} start`, `{first} end` or "
+            f"`{first} duration`. Each phase needs its start."
         )

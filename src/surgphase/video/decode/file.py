@@ -3,7 +3,7 @@
 import io
 import statistics
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import Self
@@ -24,7 +24,7 @@ from surgphase.video.decode.clock import (
 from surgphase.video.decode.dicom import Extent, ExtentReader
 from surgphase.video.decode.track import Track, container_crop, demux, video_stream, video_tracks
 from surgphase.video.decode.truncation import CUT_SHORT, Ending, is_cut_short
-from surgphase.video.display import colour_faults
+from surgphase.video.display import shown_size
 from surgphase.video.faults import INPUT_ERRORS
 from surgphase.video.recording import Unusable, VideoFacts
 from surgphase.video.sampling import Sampler, Shown
@@ -76,21 +76,31 @@ class VideoFile:
             self._check_whole(stream)
             track = Track(stream, demux(container, stream), threads=False)
             end = _quick_end(container, stream)
-            width = round(track.first.width * track.pixel_aspect)
-            size = width, track.first.height
-            if round(track.first.rotation / 90) % 2:
-                size = size[1], size[0]
+            size = shown_size(track.first, track.pixel_aspect)
             counted = stream.average_rate if container_name(stream) == "mov" else None
             rate = float(counted or stream.guessed_rate or 25)
-            reading, remark = colour_faults(track.first), ""
-            if any(container_crop(stream)):
-                reading.append("cropped")
+            reading, remark = ["cropped"] * any(container_crop(stream)), ""
             if len(tracks := video_tracks(container)) > 1:
                 number = [each.index for each in tracks].index(stream.index) + 1
                 reading.append(f"track {number}")
                 remark = f"of its {len(tracks)} video tracks, number {number} is read"
         duration = self._skimmed_duration() if end is None else (end - track.origin) / SECOND
         return VideoFacts(duration, rate, *size, ", ".join(reading), remark)
+
+    def glances(self, count: int) -> Iterator[Shown]:
+        """The first frame, and keyframes from all over the file. Their times are not given."""
+        with self.opened() as (container, stream):
+            by_time = has_timestamps(stream) and container_name(stream) not in BROADCAST
+            for spot in range(count + 1):
+                with suppress(Unusable, *INPUT_ERRORS):  # Damage is for the decoding to judge.
+                    if spot and by_time:
+                        length = container.duration or 0
+                        container.seek((container.start_time or 0) + length * spot // count)
+                    elif spot:
+                        place = (container.size or 0) * spot // (count + 1)
+                        container.seek(place, unsupported_byte_offset=True)
+                    track = Track(stream, demux(container, stream), threads=False)
+                    yield Shown(0, track.first, track.pixel_aspect)
 
     def frames(self, start: float, sampler: Sampler) -> Generator[Shown]:
         """The frames on screen at sample times, when played from `start`. Sets `end`."""

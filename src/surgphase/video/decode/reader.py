@@ -2,8 +2,9 @@
 
 import io
 import math
+import operator
 from bisect import bisect_right
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -19,8 +20,9 @@ from surgphase.config.sections import VideoSettings
 from surgphase.video.decode.clock import SECOND, Clock, container_name
 from surgphase.video.decode.file import VideoFile
 from surgphase.video.decode.track import demux
-from surgphase.video.display import same_shape
+from surgphase.video.display import colour_faults, same_shape, shown_size
 from surgphase.video.recording import (
+    Masking,
     Numbering,
     Recording,
     Unusable,
@@ -46,6 +48,7 @@ _UPRIGHT = {
 _DEEP = ("I", "F")  # Pillow's modes of grey with over 8 bits begin so. It clips them at 255.
 _WHITES = (255, 1023, 4095, 65535)  # Cameras also write 8 to 12 bits unscaled into 16.
 _GLANCES = 16
+_SPOTS = 8  # At which a part is looked at for a change of shape or colours
 
 
 class FrameFolder:
@@ -73,13 +76,15 @@ class FrameFolder:
         self._times = [place / rate for place in [*places, places[-1] + 1]]
 
     def facts(self) -> VideoFacts:
-        first = self._frame(self._files[0])
-        reading = ["deep grey"] * (_picture(self._files[0]).ndim == 2)
-        with suppress(VideoError):  # A damaged frame matters only if it is sampled.
-            height, width = _picture(self._files[-1]).shape[:2]
-            reading += ["bars"] * (not same_shape(first.width / first.height, width / height))
-        size = first.width, first.height
-        return VideoFacts(self._times[-1], self._rate, *size, ", ".join(reading))
+        first, deep = self._frame(self._files[0]), _picture(self._files[0]).ndim == 2
+        return VideoFacts(
+            self._times[-1], self._rate, first.width, first.height, "deep grey" * deep
+        )
+
+    def glances(self, count: int) -> Iterator[Shown]:
+        for time in np.linspace(0, self._times[-1], count + 1):
+            with suppress(VideoError):  # A damaged frame matters only if it is sampled.
+                yield self.frame_at(time)
 
     def frame_at(self, time: float, _slack: float = 0) -> Shown:
         number = min(max(bisect_right(self._times, time), 1), len(self._files)) - 1
@@ -174,15 +179,17 @@ def open_parts(recording: Recording, settings: VideoSettings) -> list[VideoFile 
 
 def probe(recording: Recording, settings: VideoSettings) -> VideoFacts:
     """The whole duration, with the first part's rate and size. Raises VideoError."""
-    facts, duration = [], 0.0
+    facts, readings, duration = [], [], 0.0
     for part in open_parts(recording, settings):
         with blame(part.path):
             facts.append(part.facts())
             duration += facts[-1].duration
             check_duration(duration)
-    readings = [each.reading for each in facts]
-    if not all(same_shape(facts[0].width / facts[0].height, f.width / f.height) for f in facts):
-        readings.append("bars")
+            faults, shape = {facts[-1].reading}, facts[0].width / facts[0].height
+            for _, frame, pixel_aspect in part.glances(_SPOTS):
+                barred = not same_shape(shape, operator.truediv(*shown_size(frame, pixel_aspect)))
+                faults |= {*colour_faults(frame), "bars" * barred}
+        readings.append(", ".join(sorted(faults - {""})))
     return replace(facts[0], duration=duration, reading="; ".join(readings) * any(readings))
 
 
@@ -219,7 +226,7 @@ def sample(recording: Recording, settings: VideoSettings) -> Generator[Sample, N
 
     A VideoError may come after the last sample, so keep nothing until the generator has ended.
     """
-    sampler, end = Sampler(settings, recording.masks), 0.0
+    sampler, end = Sampler(settings, Masking(recording.masks)), 0.0
     for part in open_parts(recording, settings):
         with blame(part.path), closing(part.frames(end, sampler)) as frames:
             for shown in frames:
