@@ -11,7 +11,7 @@ from surgphase.core.tables import csv_text
 from surgphase.core.timeline import Timeline, timeline_csv
 from surgphase.errors import Problem, plain_errors
 from surgphase.models.runtime import parallel_map
-from surgphase.pipeline.estimate import WHOLE, annotated_share, changed_seconds
+from surgphase.pipeline.estimate import changed_seconds, whole_annotations
 from surgphase.pipeline.manifests import (
     COMPLETED,
     DECODED,
@@ -22,7 +22,6 @@ from surgphase.pipeline.manifests import (
 )
 from surgphase.pipeline.pseudo_labels import Labeller
 from surgphase.pipeline.publishing import publish, publish_file, report_unfamiliar
-from surgphase.pipeline.timelines import manual_part
 
 
 def announce(labelled: list[Labelled]) -> None:
@@ -34,11 +33,7 @@ def announce(labelled: list[Labelled]) -> None:
 
 def name_disagreements(labelled: list[Labelled]) -> None:
     entries = {each.entry.name: each.entry for each in labelled}
-    checked = {
-        each.entry.name: (manual_part(each.entry.operation), each.unseen)
-        for each in labelled
-        if each.unseen and annotated_share(each) >= WHOLE
-    }
+    checked = whole_annotations([each for each in labelled if not each.entry.operation.blind])
     found = [(entries[name], text) for name, text in disagreements(checked).items()]
     DISAGREEING.write([(e, Problem(e.parts[0].as_posix(), text)) for e, text in found])
     for entry, text in found:

@@ -14,6 +14,7 @@ from surgphase.evaluation.metrics import evaluate
 from surgphase.models.teacher import Teacher
 from surgphase.models.weights import read_model, write_model, write_weights
 from surgphase.pipeline.datasets import pool_examples, teacher_datasets
+from surgphase.pipeline.estimate import WHOLE, coverage
 from surgphase.pipeline.journal import of_fold, resumable
 from surgphase.pipeline.manifests import CROSS_VALIDATED, MINISET, UNSEEN
 from surgphase.pipeline.timelines import as_timeline, manual_part
@@ -61,7 +62,9 @@ def main() -> None:
     write_model(workspace.TEACHER, teachers[0])
     UNSEEN.write(unseen)
     truth = {video: manual_part(operations[video]) for video in unseen}
-    scores = cross_validation(truth, unseen, params.phases) if unseen else {}
+    # A few marked moments or phases are the easy ones, and would score near 100.
+    truth = {video: own for video, own in truth.items() if coverage(own, unseen[video]) >= WHOLE}
+    scores = cross_validation(truth, unseen, params.phases) if truth else {}
     write_text(workspace.CROSS_VALIDATION, json.dumps(scores, indent=2))
 
 

@@ -23,6 +23,12 @@ def test_a_swap_is_blamed_on_its_annotation_though_it_misleads_the_others_teache
     assert [*disagreements({"x": (right, swapped), "z": (swapped, right)})] == ["x", "z"]
 
 
+def test_an_odd_order_is_blamed_even_if_only_the_others_look_swapped():
+    right, swapped = of("ABCD"), of("DBCA")
+    videos = {"x": (right, swapped), "y": (right, swapped), "z": (swapped, of("BBCC"))}
+    assert [*disagreements(videos)] == ["z"]
+
+
 def test_an_annotation_with_other_times_is_named():
     right = of("ABCD")
     found = disagreements({"x": (right, right), "y": (right, right), "z": (of("AAAB"), right)})

@@ -40,8 +40,8 @@ def test_the_file_is_read_as_people_save_it(read):
     rows = (
         "A.mp4;1:02,5;open\n\na;7;2\na;8;Incise\na;9;Cannot_tell\na;10;No Operation\na;11;\nx/b;;"
     )
-    audit, problems = read(f"Our audit\nVideo;Time;Phase\n{rows}\na;11;Cut\na;7;cut")
-    assert (audit.operations, problems) == (["x/b"], [])
+    audit, blocking, problems = read(f"Our audit\nVideo;Time;Phase\n{rows}\na;11;Cut\na;7;cut")
+    assert (audit.operations, blocking + problems) == (["x/b"], [])
     phases = ["Open", "Cut", "Cut", CANNOT_TELL, NO_OPERATION, "Cut"]
     assert [each[1:3] for each in audit.moments] == [
         *zip([62.5, 7, 8, 9, 10, 11], phases, strict=True)
@@ -51,7 +51,7 @@ def test_the_file_is_read_as_people_save_it(read):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        ("c,1,Cut", "no usable video"),
+        ("c,1,Cut", "no video is called"),
         ("b,1,Cut", "several videos"),
         ("a,100,Cut", "no time within"),
         ("a,,Cut", "no time within"),
@@ -61,9 +61,14 @@ def test_the_file_is_read_as_people_save_it(read):
     ],
 )
 def test_a_bad_row_is_named_and_does_not_count(read, row, cause):
-    audit, [problem] = read(f"video,time,phase\na,2,Open\n{row}")
+    audit, [], [problem] = read(f"video,time,phase\na,2,Open\n{row}")
     assert problem.problem.startswith("line 3: ") and cause in problem.problem
     assert "Cut" not in [each.phase for each in audit.moments]
+
+
+def test_a_drawn_operation_that_is_not_found_stops_training(read):
+    _, [problem], [] = read("video,time,phase\nrenamed,,")
+    assert problem.problem.startswith("line 2: no video is called 'renamed'")
 
 
 def test_a_file_without_its_header_is_refused(read):

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 from surgphase.archive.audit import CANNOT_TELL, Audit, Moment
 from surgphase.audit.accuracy import audited
-from surgphase.audit.design import SPENT, Design
+from surgphase.audit.design import SPENT, UNEVEN, Design
 from surgphase.audit.inference import Duration, corrected_mean
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline
 from surgphase.report.cases import case_rows
@@ -94,6 +94,60 @@ def test_answers_to_a_sorted_part_give_no_figure(chosen):
     assert audited(design) is None and "Answer the rest" in design.progress().notes[0]
 
 
+@pytest.mark.parametrize(
+    "kept", [lambda m: m.video < "c", lambda m: m.time < 40, lambda m: m.video > "a"]
+)
+def test_rows_that_are_left_by_a_persons_choice_give_no_figure(kept):
+    design = drawn(OLD + NEW, 100, 0)
+    for frames in (design.frames, {}):
+        assert audited(Design(OLD + NEW, design.audit, frames))
+        rest = Design(OLD + NEW, Audit([*filter(kept, design.audit.moments)]), frames)
+        assert (audited(rest), rest.progress().notes) == (None, [UNEVEN])
+
+
+def test_many_untold_moments_widen_the_interval_and_then_end_the_figure():
+    def untold(before):
+        design = drawn(NEW[1:], 100, 0)
+        moments = [
+            m._replace(phase=CANNOT_TELL) if m.time > before else m for m in design.audit.moments
+        ]
+        return audited(Design(NEW[1:], Audit(moments), design.frames))
+
+    assert untold(75).low < 50 < untold(75).accuracy and untold(55) is None
+
+
+def test_a_row_for_an_annotated_video_does_not_count():
+    videos = [*OLD, labelled("own", timeline((100, "A")))]
+    design = drawn(videos, 30, 0)
+    design.audit.moments.append(Moment("own", 9, "A"))
+    assert audited(drawn(videos, 10, 1, design)).judged == 40
+
+
+def test_a_second_draw_takes_no_operation_that_has_been_annotated_meanwhile():
+    design = Design(OLD + NEW, Audit(), {})
+    [first] = design.draw_operations(1, random.Random(0))
+    taught, *rest = (v for v in OLD + NEW if v.entry.name != first)
+    videos = [corrected(v, (0, 1)) if v is taught else v for v in OLD + NEW]
+    second = Design(videos, Audit([], [first]), design.frames).draw_operations(9, random.Random(0))
+    assert sorted(second) == [each.entry.name for each in rest]
+
+
+def test_operations_count_only_while_at_most_one_is_left_unfinished():
+    videos = [labelled(n, timeline((100, "A"))) for n in "wxyz"] + NEW
+    for unfinished, counted in ((1, 4), (2, 0)):
+        for n in range(unfinished):
+            videos[4 + n] = labelled("cd"[n], timeline((80, "A")).over(NEW[n].timeline))
+        [stratum] = Design(videos, Audit([], [*"wxyzcd"]), {}).operations()
+        assert len(stratum.answered) == counted and stratum.note.startswith("Mark all the time")
+
+
+def test_operations_that_no_draw_has_reached_widen_the_interval():
+    old = [Duration(1000 + n, 1, True, 1000 + n if n < 15 else None) for n in range(80)]
+    low, high = corrected_mean(old + [Duration(1400)] * 39).bounds
+    assert low < 1040 < high
+    assert corrected_mean([Duration(0, 1, True, 0)] * 4 + [Duration(0, 1, True)]).bounds is None
+
+
 def test_corrections_of_the_audited_moments_alone_give_no_figure():
     design = drawn(NEW[:1], 60, 0)
     wrong = sorted((m.time, m.time + 0.005) for m in design.audit.moments if m.time >= 30)
@@ -111,9 +165,8 @@ def test_other_footage_under_a_drawn_name_is_not_judged_by_its_answers():
 
 def test_gaps_count_as_in_the_scores_and_untold_moments_do_not():
     gappy = labelled("a", timeline((50, "A"), source="teacher"), duration=100)
-    answers = {1: ["A"] * 15, 2: [NO_OPERATION] * 2, 60: ["A"] * 3, 61: [NO_OPERATION] * 9}
-    answers[3] = [CANNOT_TELL] * 4
-    moments = [Moment("a", t + n / 99, p) for t, own in answers.items() for n, p in enumerate(own)]
+    answers = ["A"] * 15 + [NO_OPERATION] * 2 + [CANNOT_TELL] * 4 + ["A"] * 3 + [NO_OPERATION] * 9
+    moments = [Moment("a", 2.9 * n, phase) for n, phase in enumerate(answers)]
     found = audited(Design([gappy], Audit(moments), {}))
     assert found.accuracy == 75 and "4 more could not be told" in found.note
     assert audited(Design([gappy], Audit(moments[1:]), {})) is None

@@ -47,7 +47,7 @@ def test_the_estimate_is_the_mean_over_whole_annotations():
     [
         [checked("a", 80)],
         [checked(name, 100, marked=1) for name in "abc"],
-        [checked(name, 100, marked=60) for name in "abc"],
+        [checked(name, 100, marked=85) for name in "abc"],
         [checked(name, 100, marked=10, duration=10) for name in "abc"],
     ],
     ids=["one video", "marks", "some phases", "clips"],
@@ -59,7 +59,7 @@ def test_thin_evidence_gives_no_figure(annotated):
 def test_the_interval_holds_the_truth_nine_times_in_ten():
     random, hits = np.random.default_rng(0), []
     for _ in range(400):
-        videos = [checked("a", each) for each in random.normal(50, ONE_VIDEO, 4).clip(1, 99)]
+        videos = [checked(f"{each}", each) for each in random.normal(50, ONE_VIDEO, 4).clip(1, 99)]
         estimate = cross_validated(videos + [machine("x")] * 6)
         others = random.normal(random.normal(50, CHOSEN), ONE_VIDEO, 6)
         hits.append(estimate.low <= others.mean() <= estimate.high)

@@ -43,8 +43,14 @@ def audit_table() -> tuple[list[Row], Table]:
     return [row for row in rows if row.line < table.header.line], table
 
 
-def read_audit(durations: Mapping[str, float], params: Params) -> tuple[Audit, list[Problem]]:
-    """Of the videos with these names, and the rows that do not count. Raises FileError."""
+def read_audit(
+    durations: Mapping[str, float], params: Params
+) -> tuple[Audit, list[Problem], list[Problem]]:
+    """Of the videos with these names. Raises FileError.
+
+    With it come the rows that do not count: first those of operations, which may have been renamed
+    and would then train, and then the others.
+    """
     _, table = audit_table()
     videos, vocabulary = Videos(durations), Vocabulary(params.phases, params.labels, [CANNOT_TELL])
     columns = [table.column(name) for name in COLUMNS[:3]]
@@ -56,7 +62,7 @@ def read_audit(durations: Mapping[str, float], params: Params) -> tuple[Audit, l
         if any(row.cells[len(table.header.cells) :]):
             raise AnnotationError(f"{place}: it has more cells than the header. Mend its commas.")
         if len(names := videos.find(written)) != 1:
-            cause = "several videos are" if names else "no usable video is"
+            cause = "several videos are" if names else "no video is"
             raise AnnotationError(f"{place}: {cause} called {written!r}. Mend or delete the row.")
         if not time and not phase:
             operations[names[0]] = None
@@ -74,11 +80,12 @@ def read_audit(durations: Mapping[str, float], params: Params) -> tuple[Audit, l
             if first.phase:
                 raise AnnotationError(f"{place}: line {first.line} has another answer. Keep one.")
 
-    problems = []
+    blocking, problems = list[Problem](), list[Problem]()
     for row in table.rows:
         try:
             if row.cells != table.header.cells:  # Lists that were pasted together repeat it.
                 read(row)
         except AnnotationError as error:
-            problems.append(Problem(workspace.AUDIT.as_posix(), str(error)))
-    return Audit([*moments.values()], [*operations]), problems
+            lost = row.cell(columns[0]) and not any(map(row.cell, columns[1:]))
+            (blocking if lost else problems).append(Problem(workspace.AUDIT.as_posix(), str(error)))
+    return Audit([*moments.values()], [*operations]), blocking, problems

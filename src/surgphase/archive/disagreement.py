@@ -7,6 +7,7 @@ from itertools import combinations
 from surgphase.core.timeline import Stretch, Timeline, listed, pieces
 
 SWAPPED = 0.5  # Two phases look swapped if this share of each is taken for the other.
+UNFOUND = 0.1  # A phase is contradicted if a smaller share of it is found again.
 ALIEN = 0.5  # An annotation fits badly if it agrees less than this times as well as any other.
 CHECK = "Check it, since every label is learnt from it."
 
@@ -29,6 +30,14 @@ def odd_orders(annotations: Mapping[str, Timeline]) -> dict[str, str]:
 def disagreements(videos: Mapping[str, tuple[Timeline, Timeline]]) -> dict[str, str]:
     """By name, from annotations with the labels of a teacher that learnt from the others."""
     confusions = {name: _confusion(*each) for name, each in videos.items()}
+    # An odd order says most, if the pictures too contradict two of its phases.
+    if odd := {
+        name: text
+        for name, text in odd_orders({name: own for name, (own, _) in videos.items()}).items()
+        if sum(_share(confusions[name], p, p) < UNFOUND for p in {a for a, _ in confusions[name]})
+        > 1
+    }:
+        return odd
     swaps = {
         name: pair
         for name, (own, _) in videos.items()

@@ -10,6 +10,8 @@ from surgphase.pipeline.manifests import Estimate, Labelled
 
 FEWEST = 20  # Moments
 UNCOVERED = 0.5  # The greatest share of the machine's labels from which no moment may have come
+# This share of moments may show nothing to judge. More may be the hard ones, and widen the bounds.
+UNTOLD, MOST_UNTOLD = 0.15, 1 / 3
 
 
 def audited(design: Design) -> Estimate | None:
@@ -31,12 +33,15 @@ def audited(design: Design) -> Estimate | None:
         judged += [(size / len(told), label == answer) for label, answer in pairs]
     if len(judged) < FEWEST or (uncovered := 1 - covered / whole) > UNCOVERED:
         return None
+    if (unjudged := untold / (untold + len(judged))) > MOST_UNTOLD:
+        return None
+    unknown = 1 - (1 - uncovered) * min((1 - unjudged) / (1 - UNTOLD), 1)
     total = sum(weight for weight, _ in judged)
     share = sum(weight for weight, right in judged if right) / total
     extra = NINE_IN_TEN**2 * sum(weight**2 for weight, _ in judged) / total**2
     margin = math.sqrt(extra * share * (1 - share) + extra**2 / 4)
     low, high = ((share + extra / 2 + each) / (1 + extra) for each in (-margin, margin))
-    figures = share, low * (1 - uncovered), high + (1 - high) * uncovered
+    figures = share, low * (1 - unknown), high + (1 - high) * unknown
 
     note = f"It rests on an audit of {len(judged):,} random moments, which a person judged blind."
     if untold:

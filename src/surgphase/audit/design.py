@@ -6,32 +6,30 @@ So an archive may grow: its new videos count once something has been drawn from 
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
-from scipy.special import bdtrc
-
-from surgphase.archive.audit import Audit, Moment
+from surgphase.archive.audit import CANNOT_TELL, Audit, Moment
+from surgphase.audit.checks import aimed, bunched, uneven
 from surgphase.core.hashing import digest
 from surgphase.core.timeline import Segment, Timeline
 from surgphase.pipeline.estimate import NEGLIGIBLE, annotated_share
 from surgphase.pipeline.manifests import Labelled
 
-# Answers count as no random part of a draw if more than this share is missing, and they bunch up
-# by more than this many standard deviations.
-FEW_MISSING, BUNCHED = 0.1, 2.5
-AIMED = 0.01  # Corrections that hit as many moments by chance less often than this were aimed.
-SLIVER = 0.002  # At least this share counts as corrected, so that one moment decides nothing.
 TRIES = 20  # To draw a moment that is not taken
 
 PASSED_OVER = "The {} that were answered are no random part of those drawn. Answer the rest."
+UNEVEN = (
+    "The moments in data/audit.csv are not as they were drawn, and are not spread as by chance. "
+    "Restore its rows and names, or delete the moments and draw again."
+)
 SPENT = (
     "Corrections have followed the drawn moments, which now flatter the labels. Delete them from "
     "data/audit.csv, and draw again."
 )
-UNFINISHED = "These count once all their time is marked, as a phase or as no operation: {}."
+UNFINISHED = "Mark all the time in these audited operations, as a phase or as no operation: {}."
 REPLACED = "{} is not the recording that was drawn from. Delete its rows from data/audit.csv."
 
 type Kind = Literal["moments", "operations"]
@@ -43,6 +41,7 @@ class Member(NamedTuple):
     stratum: int
     name: str  # A hash
     share: float  # Of its time, that no person had labelled
+    drawn: int = 0  # The moments that have come from it
 
 
 type Frame = dict[str, Member]  # By a hash of the content id
@@ -51,14 +50,15 @@ type Frame = dict[str, Member]  # By a hash of the content id
 @dataclass(frozen=True)
 class Stratum[T]:
     videos: list[Labelled]
-    answered: list[T]  # Empty if its answers do not count
-    note: str = ""  # Why they do not
+    answered: list[T]  # Those that count
+    note: str = ""  # Why others do not
 
 
 @dataclass(frozen=True)
 class Progress:
     moments: tuple[int, int]  # Those answered, and those drawn
     operations: tuple[int, int]
+    untold: int  # The moments that could not be told
     notes: list[str]  # Why some answers do not count
 
     def sentences(self) -> list[str]:
@@ -99,22 +99,24 @@ class Design:
     def moments(self) -> list[Stratum[Moment]]:
         """With the answered moments that no person has labelled since."""
         frame, strata = self.frames.get("moments", {}), []
-        for names in self._strata("moments").values():
+        for number, names in self._strata("moments").items():
+            videos = [self.videos[name] for name in names]
+            members = [frame.get(self._keys[name], Member(0, "", 1)) for name in names]
             own = [each for each in self.audit.moments if each.video in names]
             drawn = [each for each in own if is_open(self.videos[each.video], each.time)]
             answered, kept = ([each for each in rows if each.phase] for rows in (own, drawn))
-            before = sum(frame.get(self._keys[name], Member(0, "", 1)).share for name in names)
-            corrected = max(
-                SLIVER, 1 - sum(open_share(self.videos[name]) for name in names) / before
-            )
+            recorded = {
+                n: m.drawn for n, m in zip(names, members, strict=True) if m.stratum == number
+            }
+            left = sum(map(open_share, videos)) / (sum(each.share for each in members) or 1)
             note = ""
-            if _bunched(drawn, lambda m: bool(m.phase), lambda m: m[:2], lambda m: m.time):
+            if Counter(m.video for m in own) != Counter(recorded) and _are_uneven(drawn, videos):
+                note = UNEVEN
+            elif bunched(drawn, lambda m: bool(m.phase), lambda m: m[:2], lambda m: m.time):
                 note = PASSED_OVER.format("moments")
-            elif kept != answered and (
-                bdtrc(len(answered) - len(kept) - 1, len(answered), corrected) < AIMED
-            ):
+            elif aimed(len(answered) - len(kept), len(answered), 1 - left):
                 note = SPENT
-            strata.append(Stratum([self.videos[n] for n in names], [] if note else kept, note))
+            strata.append(Stratum(videos, [] if note else kept, note))
         return strata + self._replaced("moments")
 
     def operations(self) -> list[Stratum[Labelled]]:
@@ -122,11 +124,15 @@ class Design:
         strata = []
         for names in self._strata("operations").values():
             drawn = [self.videos[name] for name in self.audit.operations if name in names]
-            note = ""
+            answered = [*filter(is_annotated, drawn)]
+            begun = [v.entry.name for v in drawn if annotated_share(v) and not is_annotated(v)]
+            note = UNFINISHED.format(", ".join(begun)) if begun else ""
             orders = lambda v: v.entry.name, lambda v: v.entry.operation.duration
-            if _bunched(drawn, is_annotated, *orders):
-                note = PASSED_OVER.format("operations")
-            answered = [] if note else [*filter(is_annotated, drawn)]
+            # One may be in hand. To leave out more would favour those that the machine got right.
+            if len(begun) > 1:
+                answered = []
+            elif bunched(drawn, is_annotated, *orders):
+                answered, note = [], PASSED_OVER.format("operations")
             strata.append(Stratum([self.videos[name] for name in names], answered, note))
         return strata + self._replaced("operations")
 
@@ -141,11 +147,10 @@ class Design:
         answered = sum(bool(each.phase) for each in self.audit.moments)
         drawn = [self.videos[name] for name in self.audit.operations if name in self.videos]
         notes = [each.note for each in self.moments()] + [each.note for each in self.operations()]
-        begun = [each for each in drawn if annotated_share(each) and not is_annotated(each)]
-        notes += [UNFINISHED.format(", ".join(v.entry.name for v in begun))] if begun else []
         return Progress(
             (answered, answered + len(self.waiting())),
             (sum(map(is_annotated, drawn)), len(drawn)),
+            sum(each.phase == CANNOT_TELL for each in self.audit.moments),
             [*dict.fromkeys(filter(None, notes))],
         )
 
@@ -163,11 +168,18 @@ class Design:
                 if (name, time) not in taken and span.start <= time < span.end:
                     taken.add((name, time))
                     drawn.append(Moment(name, time))
+                    member = (frame := self.frames["moments"])[key := self._keys[name]]
+                    frame[key] = member._replace(drawn=member.drawn + 1)
                     break
         return drawn
 
     def draw_operations(self, count: int, chance: random.Random) -> list[str]:
         """Fewer than `count` if no more are left."""
+        # What people have annotated meanwhile leaves its stratum, and goes on teaching.
+        own = (n for n, v in self.videos.items() if v.entry.operation.timeline)
+        gone = {self._keys[name] for name in own if name not in self.audit.operations}
+        frame = self.frames.get("operations", {})
+        self.frames["operations"] = {key: frame[key] for key in frame if key not in gone}
         drawn: list[str] = []
         for names in self._allot("operations", count, dict.fromkeys(self.videos, 1.0), chance):
             if left := [each for each in names if each not in (*self.audit.operations, *drawn)]:
@@ -202,10 +214,8 @@ class Design:
         frame, drawn = self.frames.get(kind, {}), set(self._drawn(kind))
         numbers = {name: frame[key].stratum for name, key in self._keys.items() if key in frame}
         live = {numbers[name] for name in drawn & numbers.keys()}
-        new, strata = (
-            1 + max((each.stratum for each in frame.values()), default=0),
-            defaultdict(list),
-        )
+        new = 1 + max((each.stratum for each in frame.values()), default=0)
+        strata = defaultdict(list)
         for name in sorted(self.videos.keys() - self._stale(kind)):
             video = self.videos[name]
             eligible = open_time(video) if kind == "moments" else not video.entry.operation.timeline
@@ -228,14 +238,14 @@ class Design:
         ]
 
 
-def _bunched[T](
-    drawn: Collection[T], answered: Callable[[T], bool], *orders: Callable[[T], Any]
-) -> bool:
-    """Wald and Wolfowitz's runs test, for someone who sorted the rows and answered the first."""
-    count, some = len(drawn), sum(map(answered, drawn))
-    if not 0 < some < (1 - FEW_MISSING) * count:
-        return False
-    changes = 2 * some * (count - some) / count
-    least = changes - BUNCHED * (changes * (changes - 1) / (count - 1)) ** 0.5
-    sequences = (map(answered, sorted(drawn, key=order)) for order in orders)
-    return any(sum(a != b for a, b in pairwise(each)) < least for each in sequences)
+def _are_uneven(moments: Sequence[Moment], videos: Sequence[Labelled]) -> bool:
+    """Within their videos' open time, or along all of it laid end to end."""
+    spans = {each.entry.name: open_time(each) for each in videos}
+    shares = {each.entry.name: open_share(each) for each in videos}
+    ends = dict(zip(shares, accumulate(shares.values()), strict=True))
+    within, along = [], []
+    for name, time, *_ in moments:
+        after = sum(max(s.end - max(s.start, time), 0) for s in spans[name])
+        within.append(after / sum(s.end - s.start for s in spans[name]))
+        along.append((ends[name] - within[-1] * shares[name]) / max(ends.values()))
+    return uneven(within) or uneven(along)

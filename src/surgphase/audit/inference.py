@@ -58,8 +58,10 @@ def corrected_mean(durations: Sequence[Duration]) -> Mean | None:
     # off as operations are from each other.
     errors = ((count - 1) * errors + x.var()) / count
     sampling = shares.mean() ** 2 * max(1 / count - 1 / shares.sum(), 0) * errors
-    parts = (chance, len(x) - 1), (sampling, count)
-    return Mean(max(float(corrected.mean()), 0), "audit", *_pooled(*parts))
+    # What no draw has reached may be off by as much as it is long.
+    unknown = (np.mean(x * shares * (1 - covered)) / 2) ** 2
+    variance, freedom = _pooled((chance, len(x) - 1), (sampling, count), (unknown, math.inf))
+    return Mean(max(float(corrected.mean()), 0), "audit", variance or math.nan, freedom)
 
 
 def plain_mean(seconds: Sequence[float], machine: Sequence[float]) -> Mean:
@@ -82,4 +84,5 @@ def ratio_bounds(own: Mean, others: Mean) -> tuple[float, float] | None:
 def _pooled(*parts: tuple[float, float]) -> tuple[float, float]:
     """The sum of these variances, and Satterthwaite's degrees of freedom from theirs."""
     total = float(sum(variance for variance, _ in parts))
-    return total, 1 / sum((v / total) ** 2 / freedom for v, freedom in parts) if total else 1.0
+    spread = sum(variance**2 / freedom for variance, freedom in parts)
+    return total, total**2 / spread if spread else math.inf

@@ -1,29 +1,32 @@
-"""Adding draws and answers to `data/audit.csv`. Every other cell of it stays as it is."""
+"""The workspace's audit: how it stands, and adding draws and answers to its file."""
 
 import random
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
 from surgphase.archive.audit import COLUMNS, Audit, Moment, audit_table, read_audit
-from surgphase.audit.design import Design, Frame, Kind
+from surgphase.archive.inventory import take_inventory
+from surgphase.audit.accuracy import audited
+from surgphase.audit.design import Design, Frame, Kind, Progress
 from surgphase.config.params import Params
 from surgphase.core import workspace
 from surgphase.core.files import write_text
 from surgphase.core.manifest import Manifest
 from surgphase.core.tables import csv_text
 from surgphase.errors import UserError
-from surgphase.pipeline.manifests import Labelled
-from surgphase.review.candidates import current, last_run, sound_inventory
+from surgphase.pipeline.manifests import Estimate, Labelled
+from surgphase.review.candidates import current, last_run
 from surgphase.review.storing import review_lock
 
 MOST = 10_000  # Moments or operations in one draw
+MOST_FAULTS = 10  # Bad rows that are named. `surgphase check` names them all.
 FRAMES = Manifest(workspace.AUDIT_FRAMES, dict[Kind, Frame])
 
 
 def design_of(videos: Sequence[Labelled], audit: Audit) -> Design:
-    """Rows that nothing drew are taken for a random sample of the videos that no draw has seen."""
     try:
         return Design(videos, audit, FRAMES.read() if FRAMES.path.exists() else {})
     except ValidationError:
@@ -33,27 +36,44 @@ def design_of(videos: Sequence[Labelled], audit: Audit) -> Design:
         ) from None
 
 
-def labelled_videos(params: Params) -> list[Labelled]:
-    """Those of the last run, as they are named and annotated now."""
-    if not (ids := {each.entry.operation.id for each in last_run()}):
+@dataclass(frozen=True)
+class Standing:
+    """Between runs."""
+
+    design: Design  # Of the last run's videos, as they are named and annotated now
+    progress: Progress
+    estimate: Estimate | None  # Of the labels that the last run gave
+
+
+def standing(params: Params) -> Standing:
+    if not (runs := {each.entry.operation.id: each for each in last_run()}):
         raise UserError("there are no labels to audit yet. Update the archive, with `dvc repro`.")
-    videos = current(*sound_inventory(params), params)
-    return [each for each in videos if each.entry.operation.id in ids]
+    found, ids = take_inventory(params)
+    if found.blocking:
+        raise UserError(f"the audit waits until this is mended. {found.blocking[0]}")
+    videos = [v for v in current(found.videos, ids, params) if v.entry.operation.id in runs]
+    design = design_of(videos, found.audit)
+    faults = [str(each) for each in found.problems if each.file == workspace.AUDIT.as_posix()]
+    progress = design.progress()
+    progress.notes.extend(faults[:MOST_FAULTS])
 
-
-def present_design(videos: Sequence[Labelled], params: Params) -> Design:
-    """With the file as it is now."""
-    durations = {each.entry.name: each.entry.operation.duration for each in videos}
-    return design_of(videos, read_audit(durations, params)[0])
+    as_run = [runs[each.entry.operation.id] for each in videos]
+    as_run = [
+        replace(v, entry=replace(v.entry, name=now.entry.name))
+        for v, now in zip(as_run, videos, strict=True)
+    ]
+    renamed = any(s.phase not in params.phases for v in as_run for s in v.timeline.segments)
+    return Standing(design, progress, None if renamed else audited(design_of(as_run, found.audit)))
 
 
 @review_lock()
-def draw(videos: Sequence[Labelled], params: Params, moments: int, operations: int) -> Audit:
+def draw(params: Params, moments: int, operations: int) -> Audit:
     """Returns what it has added. Raises UserError if nothing is left to draw from."""
     if max(moments, operations) > MOST:
         raise UserError(f"at most {MOST:,} can be drawn at once. A hundred moments are usual.")
-    design, chance = present_design(videos, params), random.Random()
-    added = Audit(design.draw_moments(moments, chance), design.draw_operations(operations, chance))
+    design, chance = standing(params).design, random.Random()
+    drawn = design.draw_moments(moments, chance)
+    added = Audit(drawn, design.draw_operations(operations, chance) if operations else [])
     if not (added.moments or added.operations):
         raise UserError("nothing is left to draw: every familiar video is annotated or drawn.")
     FRAMES.write(design.frames)
@@ -79,7 +99,7 @@ def answer(
 
 
 def _write(changed: dict[int, dict[str, str]], added: Sequence[dict[str, str]]) -> None:
-    """Cells by their columns' names: of the rows in these lines, and of new ones."""
+    """Cells by their columns' names: of the rows in these lines, and of new ones. Others stay."""
     above, table = audit_table()
     width = max(len(row.cells) for row in (table.header, *table.rows))
     header = [table.header.cell(column) for column in range(width)]

@@ -7,7 +7,6 @@ import typer
 from surgphase.cli.printing import say, wrapped
 from surgphase.core import workspace
 lazy from surgphase.audit import storing
-lazy from surgphase.audit.accuracy import audited
 lazy from surgphase.config.params import read_params
 
 USUAL = 100
@@ -22,15 +21,13 @@ def audit(
     With no option it says how the audit stands, and draws 100 moments if there are none.
     """
     params = read_params()
-    videos = storing.labelled_videos(params)
     if moments is None and operations is None:
-        moments = 0 if storing.present_design(videos, params).audit.moments else USUAL
+        moments = 0 if storing.standing(params).design.audit.moments else USUAL
     if moments or operations:
-        added = storing.draw(videos, params, moments or 0, operations or 0)
+        added = storing.draw(params, moments or 0, operations or 0)
         counts = f"{len(added.moments)} moments and {len(added.operations)} operations"
         say(f"Added {counts} to {workspace.AUDIT}.")
-    design = storing.present_design(videos, params)
-    say(*(line for each in design.progress().sentences() for line in wrapped(each, "")))
-    if estimate := audited(design):
-        say(*wrapped(f"{estimate} {estimate.note}", ""))
+    now = storing.standing(params)
+    figure = [f"{now.estimate} {now.estimate.note}"] if now.estimate else []
+    say(*(line for each in (*now.progress.sentences(), *figure) for line in wrapped(each)))
     say("Answer under Audit in `surgphase annotate`. `dvc repro` then updates the report.")

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Body
 
 from surgphase.archive.audit import CANNOT_TELL, Moment
 from surgphase.audit import storing
-from surgphase.audit.accuracy import audited
 from surgphase.audit.design import Progress, is_annotated
 from surgphase.core.timeline import NO_OPERATION
 from surgphase.editor.api import Name
@@ -42,19 +41,18 @@ def routes(catalogue: Catalogue) -> APIRouter:
     def state() -> State:
         snapshot = catalogue.snapshot()
         params, keys = snapshot.params, {v.name: key for key, v in snapshot.videos.items()}
-        videos = [each for each in storing.labelled_videos(params) if each.entry.name in keys]
-        design, questions = storing.present_design(videos, params), []
+        now = storing.standing(params)
+        design, questions = now.design, []
         for name, time, *_ in design.waiting():
             facts = snapshot.videos[keys[name]].facts
             questions.append(Question(keys[name], time, facts.duration, facts.width / facts.height))
         drawn = [name for name in design.audit.operations if name in design.videos]
         operations = [(keys[name], name, is_annotated(design.videos[name])) for name in drawn]
-        return State(params.phases, questions, operations, design.progress(), audited(design))
+        return State(params.phases, questions, operations, now.progress, now.estimate)
 
     @router.post("/audit/draws")
     def draw(moments: Count, operations: Count) -> State:
-        params = catalogue.snapshot().params
-        storing.draw(storing.labelled_videos(params), params, moments, operations)
+        storing.draw(catalogue.snapshot().params, moments, operations)
         return state()
 
     @router.post("/audit/answers/{key}")

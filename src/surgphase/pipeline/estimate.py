@@ -10,7 +10,7 @@ from surgphase.pipeline.manifests import Estimate, Labelled
 from surgphase.pipeline.timelines import manual_part
 
 NEGLIGIBLE = 0.05  # A video with a smaller share of machine labels counts as a person's.
-WHOLE = 0.8  # An annotation of a smaller share of an operation says little of the rest.
+WHOLE = 0.9  # An annotation of a smaller share of an operation says little of the rest.
 FEWEST = 2  # Videos that were labelled without their annotation. With fewer there is no figure.
 # Standard deviations in points: between videos, worth as many as IMAGINED checked ones, and between
 # the videos that people choose to annotate and the others.
@@ -29,23 +29,36 @@ def _share(video: Labelled, source: str) -> float:
     return sum(length for length, own in seconds if own) / total if total else 0.0
 
 
+def coverage(annotation: Timeline, predicted: Timeline) -> float:
+    """The annotated share of the time to which either gives a phase."""
+    both = annotation.over(predicted).segments
+    return sum(s.end - s.start for s in annotation.segments) / sum(s.end - s.start for s in both)
+
+
+def whole_annotations(videos: Sequence[Labelled]) -> dict[str, tuple[Timeline, Timeline]]:
+    """By name, each with the labels of a teacher that had not seen it."""
+    pairs = {v.entry.name: (manual_part(v.entry.operation), v.unseen) for v in videos if v.unseen}
+    return {n: pair for n, pair in pairs.items() if pair[0].segments and coverage(*pair) >= WHOLE}
+
+
 def cross_validated(videos: Sequence[Labelled]) -> Estimate | None:
     """The mean accuracy on whole annotated operations, by a teacher that had not seen them."""
     others = [v for v in videos if _share(v, "teacher") > NEGLIGIBLE and not v.unfamiliar]
     shortest = median([each.entry.operation.duration for each in others] or [math.inf]) / 3
-    found = [
-        accuracy(manual_part(each.entry.operation), each.unseen)
-        for each in videos
-        if each.unseen and annotated_share(each) >= WHOLE
-        if each.timeline.segments[-1].end - each.timeline.segments[0].start >= shortest  # No clip
+    checked = [
+        (own, said)
+        for own, said in whole_annotations(videos).values()
+        if own.segments[-1].end - own.segments[0].start >= shortest  # No clip
     ]
+    found = [accuracy(*each) for each in checked]
     if len(found) < FEWEST:
         return None
     mean = fmean(found)
     squares = sum((each - mean) ** 2 for each in found)
     variance = (squares + IMAGINED * ONE_VIDEO**2) / (len(found) - 1 + IMAGINED)
     margin = NINE_IN_TEN * math.sqrt(CHOSEN**2 + variance * (1 / len(found) + 1 / len(others)))
-    figures = mean, max(mean - margin, 0), min(mean + margin, 100)
+    shown = fmean(coverage(*each) for each in checked)  # The rest may be all wrong.
+    figures = mean, max(mean - margin, 0) * shown, min(mean + margin, 100)
     note = (
         f"It rests on {len(found)} annotated videos, each labelled by a teacher that had not seen "
         "it. They are no random sample, so the others may be far worse. An audit would tell."

@@ -6,6 +6,7 @@ from typing import Literal
 
 from surgphase.core.timeline import Segment, Stretch, Timeline
 from surgphase.pipeline.manifests import Case, Doubt, Evaluated, Labelled
+from surgphase.pipeline.timelines import manual_part
 from surgphase.report.cases import CaseRow
 from surgphase.review.ranking import NEGLIGIBLE, Suggestion
 
@@ -64,7 +65,10 @@ def ribbons(
 
     def ribbon(video: Labelled) -> dict[str, object]:
         name, who = video.entry.name, origin(video)
-        tracks = [track(TRACKS[who], video.timeline)] + [
+        labels = video.timeline
+        if video.entry.operation.drawn:  # Whoever annotates it may read this page.
+            labels = manual_part(video.entry.operation)
+        tracks = [track(TRACKS[who], labels)] + [
             track(titles[model], timelines[name], accuracies.get(model, {}).get(name))
             for model, timelines in evaluated.predicted.items()
             if name in timelines and model != who and video.entry.operation.split != "train"

@@ -30,11 +30,12 @@ def rank(labelled: Sequence[Labelled]) -> list[Suggestion]:
     validation videos likewise. Blind videos follow by name: choosing them by the teacher's doubts
     would bias the scores. Unfamiliar videos come last, since their confidence means nothing.
     """
-    splits = {each.entry.name: each.entry.operation.split for each in labelled}
+    operations = {each.entry.name: each.entry.operation for each in labelled}
 
     def order(each: Suggestion) -> tuple[int, bool, float, str]:
-        held_out = splits[each.name] != "train"
-        return get_args(Action).index(each.action), held_out, -each.doubt, each.name
+        own = operations[each.name]
+        name = own.id if own.drawn else each.name  # Any first few of those are a random sample.
+        return get_args(Action).index(each.action), own.split != "train", -each.doubt, name
 
     return sorted(filter(None, map(_suggest, labelled)), key=order)
 

@@ -100,7 +100,9 @@ async function ask(next) {
   byId("picture").replaceChildren(canvasOf(own ?? null, 1280, question), veil);
   const figures = around.map((picture) => {
     const gap = picture ? picture.time - question.time : 0;
-    const words = picture ? `${clock(Math.abs(gap))} ${gap < 0 ? "before" : "after"}` : "No video";
+    const words = picture
+      ? `${Math.abs(gap) < 10 ? `${Math.abs(gap).toFixed(1)} s` : clock(Math.abs(gap))} ${gap < 0 ? "before" : "after"}`
+      : "No video";
     return element(
       "figure",
       "",
