@@ -39,6 +39,7 @@ class Hyperparameters(PriorHyperparameters):
     pace: float = 0.3  # The unit grows with this power of a recording's length.
     blocks: int = 8  # In a unit: the first pass's resolution
     pseudo_label: float = 0.5  # The sample weight of a prediction, beside a person's label
+    sure: float = 0.9  # The network learns only from predictions that are likelier than this.
     takeover: float = 2.0  # With this many annotated videos, the network has half its full weight.
     distrust: float = 4.0  # Its weight falls with this power of the two models' agreement.
     floor: float = 1e-3  # Added to both models' probabilities before they are combined

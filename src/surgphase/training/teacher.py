@@ -97,6 +97,8 @@ def self_train(
         labels = posterior.states(known)
         given.append(labels.where((known >= 0) | (labels == teacher.phases), -1))
         shown = coverage(given[-1], teacher.phases)
+        sure = posterior.phases.amax(1) > teacher.hyperparameters.sure
+        labels = labels.where(sure | (known >= 0), -1)
         for each in posterior.operations:
             operations.append(video.features[video.inside(each)])
             examples.append(Example(partial(teacher.inputs, video, posterior, each), labels[each]))
