@@ -51,6 +51,7 @@ EDGE = 20  # The least contrast of a letter
 RESTING, STANDING = 120, (0.4, 0.75)
 WHITE, BLACK = 200, 12
 NOISE = 8  # By which compression changes a pixel that stands still
+MOVING = 0.4  # The share of a moving scene that changes by more from one such frame to the next
 
 Plane = NDArray[np.bool_]
 Veil = Literal["", "marked", "outside", "unsearched"]
@@ -273,15 +274,15 @@ def _field(pictures: Sequence[Pixels]) -> Plane:
 def _opaque(pictures: Sequence[Pixels], field: Plane) -> Plane:
     """What never changes and has sharp edges, such as a photograph, if the scene around moves."""
 
-    def unchanged(lag: int) -> Plane:
+    def changing(lag: int) -> NDArray[np.float64]:
         pairs = zip(pictures, [*pictures[lag:], *pictures[:lag]], strict=True)
-        return np.asarray(np.mean([_differ(a, b, NOISE) for a, b in pairs], 0) < 0.15)
+        return np.asarray(np.mean([_differ(a, b, NOISE) for a, b in pairs], 0))
 
     unit, covered = max(3, len(field) // 30), np.zeros_like(field)
-    inner, still = ndimage.minimum_filter(field, 2 * unit + 1, mode="constant"), unchanged(1)
-    if 3 * (still & inner).sum() >= inner.sum():
+    inner, changes = ndimage.minimum_filter(field, 2 * unit + 1, mode="constant"), changing(1)
+    if changes[inner].sum() <= MOVING * inner.sum():
         return covered
-    still &= inner & unchanged(len(pictures) // 2)
+    still = inner & (np.maximum(changes, changing(len(pictures) // 2)) < 0.15)
     mean = sum(each.astype(np.float32) for each in pictures) / len(pictures)
     sharp = ndimage.morphological_gradient(mean, (3, 3, 1)).max(2) > 2 * EDGE
     regions = ndimage.label(ndimage.maximum_filter(still, 3))[0]
