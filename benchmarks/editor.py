@@ -39,6 +39,7 @@ from surgphase.core import workspace
 from surgphase.editor.footage import copy_path, write_timed_copy
 from surgphase.models.backbone.cnn import CNN
 from surgphase.pipeline.manifests import LABELLED
+from surgphase.review.handout import RATE
 
 ROOT, LONG, COPY = KEPT / "editor", "six hours", Path("copy.mp4")
 VIDEOS, HOURS, TRIES = 1000, 6, 15
@@ -97,7 +98,11 @@ def build(demo):
         write_features(path, stretched, params.video.fps)
     write_timed_copy(videos["loop"], params.video, Path("loop.mp4"))
     looped = ["-stream_loop", "-1", "-i", "loop.mp4", "-c", "copy", "-t", str(3600 * HOURS)]
-    subprocess.run([*FFMPEG, *looped, "-movflags", "+faststart", COPY], check=True)
+    subprocess.run([*FFMPEG, *looped, "looped.mp4"], check=True)
+    # A real copy has frames at the samples' times, and looping has let them drift.
+    retimed = ["-i", "looped.mp4", "-c", "copy", "-bsf:v", f"setts=ts=N/{RATE}/TB"]
+    subprocess.run([*FFMPEG, *retimed, COPY], check=True)
+    Path("looped.mp4").unlink()
 
 
 def spread(times):
