@@ -77,7 +77,8 @@ def test_features_that_are_not_finite_get_a_message_and_no_file(predict, model_f
     bundle = Bundle(model_folder)
     cnn, teacher = bundle.cnn("teacher"), model_folder / bundle.files("teacher").temporal
     for each in cnn.weights.values():
-        each.fill_(1e30 if each.is_floating_point() else 1)
+        if each.ndim > 1:  # With the normalisations as they were, the sums overflow.
+            each.mul_(1e30)
     cnn.write(path := Path("cnn"))
     write_bundle(Path("model"), bundle.phases, bundle.video, {"teacher": (path, teacher)})
     assert "not finite" in str(predict(seconds_long("a.mp4", 2), model="model").exception)
