@@ -42,6 +42,7 @@ def audited(design: Design) -> Estimate | None:
     margin = math.sqrt(extra * share * (1 - share) + extra**2 / 4)
     low, high = ((share + extra / 2 + each) / (1 + extra) for each in (-margin, margin))
     figures = share, low * (1 - unknown), high + (1 - high) * unknown
+    accuracy, low, high = (round(100 * each, 1) for each in figures)
 
     note = f"It rests on an audit of {len(judged):,} random moments, which a person judged blind."
     if untold:
@@ -53,7 +54,7 @@ def audited(design: Design) -> Estimate | None:
             f" No answer that counts is from {max(uncovered, 0.01):.0%} of the labels, such as "
             "those of new videos, so the interval is wider. Draw and answer more moments."
         )
-    return Estimate(*(round(100 * each, 1) for each in figures), "audit", len(judged), note)
+    return Estimate(accuracy, low, high, "audit", len(judged), note)
 
 
 def _label(video: Labelled, moment: Moment) -> str:

@@ -114,10 +114,7 @@ def _write(changed: dict[int, dict[str, str]], added: Sequence[dict[str, str]]) 
             cells[places[name]] = text
         return cells
 
-    first, *rest = [
-        *(row.cells for row in above),
-        header,
-        *(filled(row.cells, changed.get(row.line, {})) for row in table.rows),
-        *(filled([], each) for each in added),
-    ]
-    write_text(workspace.AUDIT, csv_text(first, rest))
+    rows = [row.cells for row in above] + [header]
+    rows += [filled(row.cells, changed.get(row.line, {})) for row in table.rows]
+    rows += [filled([], each) for each in added]
+    write_text(workspace.AUDIT, csv_text(rows[0], rows[1:]))

@@ -78,7 +78,7 @@ def score(
         edit, found, count = _segment_scores(np.where(true < none, true, -1), pred, seconds)
         hits += found
         segments += count
-        errors.append(pd.Series(claimed - actual, phases)[actual + claimed > 0])
+        errors.append(pd.Series(claimed - actual, [*phases])[actual + claimed > 0])
         videos.append(
             [
                 name,

@@ -58,12 +58,12 @@ def cross_validated(videos: Sequence[Labelled]) -> Estimate | None:
     variance = (squares + IMAGINED * ONE_VIDEO**2) / (len(found) - 1 + IMAGINED)
     margin = NINE_IN_TEN * math.sqrt(CHOSEN**2 + variance * (1 / len(found) + 1 / len(others)))
     shown = fmean(coverage(*each) for each in checked)  # The rest may be all wrong.
-    figures = mean, max(mean - margin, 0) * shown, min(mean + margin, 100)
+    low, high = round(max(mean - margin, 0) * shown, 1), round(min(mean + margin, 100), 1)
     note = (
         f"It rests on {len(found)} annotated videos, each labelled by a teacher that had not seen "
         "it. They are no random sample, so the others may be far worse. An audit would tell."
     )
-    return Estimate(*(round(each, 1) for each in figures), "cross_validation", len(found), note)
+    return Estimate(round(mean, 1), low, high, "cross_validation", len(found), note)
 
 
 def accuracy(truth: Timeline, predicted: Timeline) -> float:
