@@ -15,7 +15,7 @@ async function review({ truth, duration, fps, phases, guided }) {
   const seen = (time) => edits.at(truth, time).phase;
   const order = (phase) => (phase === NO_OPERATION ? phases.length : phases.indexOf(phase));
   const passed = [];
-  let [marks, taps] = [[], 2]; // One tap opens the walk, and one confirms its summary.
+  let [marks, taps] = [[], 1]; // One tap confirms the summary.
 
   /** A step's last answer. It knows the usual order, and sees only the pictures. */
   function answered(view, step) {
