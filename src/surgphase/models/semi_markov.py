@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from surgphase.models import prototypes
-from surgphase.models.crf.recursions import Floats, Ints
+from surgphase.models.crf.recursions import Bools, Floats, Ints
 from surgphase.models.crf.segments import Blocks, SemiMarkovChain, segment_marginals
 from surgphase.models.labels import WHOLE, coverage, one_hot, sample_weights
 from surgphase.models.outside import OutsideDetector
@@ -52,6 +52,7 @@ class Observations:
         log_odds = detector.forward(features)
         self.features, self.log_odds = features.cpu(), log_odds.cpu()
         self.outside = detector.in_context(log_odds).numpy(force=True)
+        self.outlying: Bools | None = None  # Kept here by a teacher that has worked it out
         rows = self.features
         # It is the slow step, and a new label seldom changes which samples it is asked for.
         self._whitened = lru_cache(4)(lambda at: prototypes.whiten(rows[list(at)], shrinkage))

@@ -94,9 +94,11 @@ class Teacher(TemporalModel):
         idle = posterior.idle.masked_fill(known == self.phases, 1)
         states, confidence = self.prediction(phases, marginals[range(len(known)), phases], idle)
         marginals = torch.cat([marginals * (1 - idle[:, None]), idle[:, None]], 1)
-        outlying = (self.familiarity.distance(video.features) > 1).numpy(force=True)
+        if video.outlying is None:
+            far = self.familiarity.distance(video.features) > 1
+            video.outlying = far.numpy(force=True) & ~video.outside
         return Labelling(
-            *(states, confidence, marginals.numpy(), video.outside, outlying & ~video.outside),
+            *(states, confidence, marginals.numpy(), video.outside, video.outlying),
             self._operations(states, [each[0] for each in posterior.operations[1:]]),
         )
 
