@@ -248,6 +248,15 @@ function theWalkEnds() {
   }
 }
 
+/** With no model, B is skipped, and then C is said to follow B. The time of A does not become B. */
+function aSkippedPhase() {
+  const view = viewOf([{ start: 0, end: 2, phase: "A" }], null);
+  const [step] = walk.missed(view, "C");
+  const { strokes } = walk.answer(view, { ...step, before: "B" }, 40);
+  deepStrictEqual(strokes, spansOf([38, 40, 42], ["B", "C"]));
+}
+
+aSkippedPhase();
 theWalkEnds();
 moments();
 secondThoughts();

@@ -284,6 +284,21 @@ def test_keys_mean_what_the_screen_says(server, fresh, ann):
     expect(tab.locator("#update")).to_have_text("Update the archive")
     assert saved(server, fresh) == before
 
+    # The help takes no key's release, and a closed list of phases takes no arrow.
+    ann.press("Shift+Slash")
+    tab.click("#help button")
+    expect(tab.locator("#confirming")).to_have_text("Confirm this phase")
+    ann.press("n")
+    asked = tab.locator("#question select")
+    asked.press("ArrowRight")
+    expect(asked).to_have_value(PHASES[2])
+    # Undo takes back the last answer, also if that was no edit.
+    tab.click("#walk[aria-busy=false] >> text=Does not happen")
+    expect(asked).to_have_value(PHASES[3])
+    ann.press("Control+z")
+    assert saved(server, fresh) == before
+    expect(asked).to_have_value(PHASES[2])
+
 
 def test_guesses_that_come_while_a_video_is_open_wait_until_they_are_asked_for(ann):
     def before_the_update(route):

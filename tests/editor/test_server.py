@@ -266,6 +266,16 @@ def test_the_list_says_what_the_last_run_has_not_seen(client):
     assert unseen() == (1, 2, True)
 
 
+def test_a_renaming_changes_no_annotation_and_an_earlier_edit_can_still_be_undone(client):
+    mark(client, "op", 0, 9, "Open")
+    run()
+    mark(client, "op", 0, 5, "Close", was="Open")
+    rename(client, Open="Start", Close="End")
+    assert mark(client, "op", 0, 5, "Open", was="Close").is_success
+    assert listed(client)["op"]["segments"] == [[0, 9, "Start", True]]
+    assert client.get("videos").json()["edited"] == 0
+
+
 def test_an_example_is_another_videos_change(client):
     Path("data/labels/other.csv").write_text("start,end,phase\n0,6,Open\n6,12,Close\n")
     keys = {name: row["key"] for name, row in listed(client).items()}

@@ -19,6 +19,7 @@ from surgphase.core.timeline import NO_OPERATION, Segment, Timeline, during, joi
 from surgphase.errors import UserError
 from surgphase.labels.draft import AnnotationError
 from surgphase.labels.formats.reviews import Signed
+from surgphase.labels.vocabulary import Vocabulary
 from surgphase.review.storing import (
     VERSION_NAME,
     history_folder,
@@ -88,6 +89,13 @@ def versions(video: Video, params: Params) -> list[Version]:
     return found
 
 
+def renamed(phase: str, params: Params) -> str:
+    """Its name today. An edit that waited, or one that is undone, may be older than a renaming."""
+    if phase in params.phases:
+        return phase
+    return Vocabulary(params.phases, params.labels).meaning(phase) or phase
+
+
 def check(segments: Sequence[Segment], video: Video, params: Params) -> None:
     """Raises UserError unless they are in order, within the video, and name today's phases."""
     edges = [0, *(time for s in segments for time in (s.start, s.end)), review_duration(video)]
@@ -102,6 +110,10 @@ def check(segments: Sequence[Segment], video: Video, params: Params) -> None:
 
 def save(video: Video, params: Params, changes: Sequence[Change], who: str) -> None:
     """All of the changes or none. Raises Conflict, UserError or OSError."""
+    changes = [
+        replace(each, phase=renamed(each.phase, params), was=renamed(each.was, params))
+        for each in changes
+    ]
     check(changes, video, params)
     when = datetime.now().astimezone().isoformat(timespec="seconds")
     with review_lock():

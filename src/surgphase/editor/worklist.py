@@ -11,7 +11,7 @@ from surgphase.archive.operations import Video
 from surgphase.core import workspace
 from surgphase.core.timeline import NO_OPERATION, Segment, Timeline, clock, joined, pieces
 from surgphase.editor.catalogue import Catalogue, Snapshot, last_estimate, other_settings
-from surgphase.editor.marks import shown
+from surgphase.editor.marks import renamed, shown
 from surgphase.errors import Problem, UserError
 from surgphase.labels.formats.reviews import Signed
 from surgphase.pipeline.manifests import Estimate
@@ -173,8 +173,10 @@ def _row(
 def _is_edited(snapshot: Snapshot, video: Video) -> bool:
     run = snapshot.runs.get(video.name)
     timelines = video.timeline, run and run.entry.operation.timeline
-    now, then = (_plain(each.stated if each else []) for each in timelines)
-    return now != then
+    now, then = (each.stated if each else [] for each in timelines)
+    return _plain(now) != _plain(
+        [replace(s, phase=renamed(s.phase, snapshot.params)) for s in then]
+    )
 
 
 def _is_unseen(snapshot: Snapshot, video: Video) -> bool:

@@ -12,7 +12,8 @@ import { button, byId, clamp, sentence } from "./page.js";
 export const SPEEDS = [1, 2, 4, 8, 16];
 const STEP_SLACK = 0.2; // Seconds by which a quick picture may be early, so the small copy will do
 const SEEK_SLACK = 15; // The same for the first picture after a leap
-const REST_MILLISECONDS = 60;
+const REST_MILLISECONDS = 60; // Before the very frame is fetched, if more seeks are likely
+const LONE_MILLISECONDS = 150; // They are, if the last two were closer than this.
 const VEILS = {
   "": "",
   outside: "Outside view, blurred",
@@ -47,6 +48,7 @@ export class Player {
   #busy = false;
   #sharpening = false;
   #rest = 0;
+  #sought = [0, 0]; // When the last two seeks were
   #frame = 0;
   #source;
 
@@ -95,6 +97,7 @@ export class Player {
     this.time = Math.round(1000 * clamp(time, 0, last)) / 1000;
     if (time >= Math.min(last, this.until)) this.playing = false;
     this.#wanted++;
+    this.#sought = [this.#sought[1], performance.now()];
     this.#edition = this.edition;
     this.#follow();
     this.onchange();
@@ -130,7 +133,8 @@ export class Player {
       await this.#show("moving", slack, () => edition === this.edition);
     }
     this.#busy = false;
-    if (!this.playing) this.#rest = setTimeout(() => this.#sharpen(), REST_MILLISECONDS);
+    const rest = this.#sought[1] - this.#sought[0] < LONE_MILLISECONDS ? REST_MILLISECONDS : 0;
+    if (!this.playing) this.#rest = setTimeout(() => this.#sharpen(), rest);
   }
 
   /** At rest, the very frame, at full size. */

@@ -109,6 +109,12 @@ export class Screen {
     const panel = byId("panel");
     panel.onpointerover = panel.onpointerleave = () => this.#drawMoment();
     document.onkeydown = document.onkeyup = (event) => this.#press(event);
+    // Shift may have been let go in another window.
+    screen.onpointermove = ({ shiftKey }) => {
+      if (shiftKey === this.#shift) return;
+      this.#shift = shiftKey;
+      this.#drawMoment();
+    };
     this.#draw();
     // A marked video opens where its labels end.
     this.#player.seek(session.guided ? 0 : (this.#view.pieces.find((p) => !p.person)?.start ?? 0));
@@ -152,7 +158,7 @@ export class Screen {
       const from = this.#timeline.selection ?? edits.at(this.#runs, time);
       this.#timeline.selectBetween(from.start, time);
     },
-    undo: () => (this.#shift ? this.#session.redo() : this.#session.undo()),
+    undo: () => (this.#shift ? this.#session.redo() : this.#walk.undo()),
     redo: () => this.#session.redo(),
     versions: () => this.#showVersions().catch((error) => toast(sentence(error))),
     zoomIn: () => this.#timeline.zoom(2),
@@ -216,10 +222,13 @@ export class Screen {
 
   /** @param {KeyboardEvent} event */
   #press(event) {
-    const typing = event.target instanceof HTMLSelectElement;
-    if (typing || event.altKey || document.querySelector("dialog[open]")) return;
     this.#shift = event.shiftKey;
     if (event.key === "Shift") return this.#drawMoment();
+    if (event.altKey || document.querySelector("dialog[open]")) return;
+    if (event.target instanceof HTMLSelectElement) {
+      if ([" ", "Enter", "Tab"].includes(event.key)) return;
+      event.target.blur(); // A closed list would take an arrow or a letter for a choice of phase.
+    }
     const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
     const command = KEYS[event.ctrlKey || event.metaKey ? `Control+${key}` : key];
     const focused = event.key === "Enter" ? buttonOf(event)?.dataset.phase : undefined;

@@ -216,12 +216,16 @@ export function elsewhere({ sample }, step, times, way) {
   return { ...step, bracket, focus, spread };
 }
 
+/** With no model, an answer also labels the phase that runs on, if it names that one. @param {View} view @param {Step} step */
+export function closes({ guided, pieces }, { before, scope }) {
+  return !guided && scope.start > 0 && at(pieces, scope.start).phase === before;
+}
+
 /** "The change is at `time`." @param {View} view @param {Step} step @param {number} time @returns {Gesture} */
 export function answer(view, step, time) {
   const { before, after, scope, marked, rejected } = step;
-  /** @param {Range} range */
-  const closed = (range) => (view.guided || !scope.start ? [] : [range]);
-  const swept = [...marked, ...rejected, ...closed({ start: scope.start, end: time })];
+  const closed = closes(view, step) ? [{ start: scope.start, end: time }] : [];
+  const swept = [...marked, ...rejected, ...closed];
   return boundary(view, { before, after, scope, swept }, time);
 }
 

@@ -8,7 +8,7 @@ import { paint } from "./player.js";
 import * as walk from "./steps.js";
 
 /**
- * @import { Example } from "./api.js"
+ * @import { Change, Example } from "./api.js"
  * @import { Gesture, View } from "./edits.js"
  * @import { Player } from "./player.js"
  * @import { Session } from "./session.js"
@@ -26,7 +26,10 @@ export class Walk {
   #trail = [];
   /** The questions that are not asked again. @type {string[]} */
   #passed = [];
-  /** For undoing each answer: `#passed` before it, and whether it was an edit. @type {[string[], boolean][]} */
+  /**
+   * For undoing each answer: `#passed` before it, whether it was an edit, and the latest edit then.
+   * @type {{passed: string[], edits: boolean, latest?: Change[]}[]}
+   */
   #answers = [];
   /** What the question was made from. */
   #state = "";
@@ -75,6 +78,15 @@ export class Walk {
     return walk.steps(view, doubts, this.#passed);
   }
 
+  /** The last answer, even one that changed no label, unless another edit came after it. */
+  undo() {
+    const last = this.#answers.at(-1);
+    if (!last || last.latest !== this.#session.history.done.at(-1)) return this.#session.undo();
+    this.#answers.pop();
+    this.#passed = last.passed;
+    return last.edits ? this.#session.undo() : this.draw();
+  }
+
   follow() {
     this.#onmove();
   }
@@ -106,11 +118,11 @@ export class Walk {
     if ("strokes" in next) {
       const [question] = this.#trail;
       const edits = this.#session.changes(next).length > 0;
-      this.#answers.push([passed, edits]);
-      this.#state = "";
       if (question && (!edits || question.kind === "doubt"))
         this.#passed.push(walk.nameOf(question));
       if (edits) this.#session.vouch(next);
+      this.#answers.push({ passed, edits, latest: this.#session.history.done.at(-1) });
+      this.#state = "";
       this.draw();
     } else {
       this.#trail.push(next);
@@ -175,13 +187,9 @@ export class Walk {
   #back() {
     const narrowed = this.#trail.length > Math.min(1, this.left.length);
     const back = () => {
-      if (narrowed) {
-        this.#trail.pop();
-        return this.#show(false);
-      }
-      const [passed, edited] = this.#answers.pop() ?? [[], true];
-      this.#passed = passed;
-      return edited ? this.#session.undo() : this.draw();
+      if (!narrowed) return this.undo();
+      this.#trail.pop();
+      this.#show(false);
     };
     const disabled = !(narrowed || this.#answers.length || this.#session.history.done.length);
     return Object.assign(button(narrowed ? "Back" : "Undo", back, "quiet back"), { disabled });
@@ -199,7 +207,7 @@ export class Walk {
       ? ["The model found no ", choice, ". Does it start here?"]
       : ["Where does ", choice, " start?"];
     byId("question").replaceChildren(...(ends ? ["Where does the operation end?"] : question));
-    const closes = !view.guided && step.scope.start;
+    const closes = walk.closes(view, step);
     const labelled = [
       closes ? `all since ${clock(step.scope.start)}` : `${+view.sample.toFixed(1)} s on each side`,
       ...rejected.map(fromTo),
@@ -314,18 +322,16 @@ export class Walk {
         ? walk.changeAt(view, index, true)
         : walk.look(view, run, NO_OPERATION);
       const people = new Set(within(view.pieces, run).flatMap((p) => (p.who ? [p.who] : [])));
-      const facts = [`From ${clock(run.start)}, for ${clock(run.end - run.start)}`, ...people];
+      const facts = [
+        `From ${clock(run.start)}, for ${clock(run.end - run.start)}`,
+        [...people].join(", "),
+      ];
       const title = run.phase ? named(run.phase, view.phases) : "No label";
-      return card(step, run.start, title, element("small", "", facts.join(" · ")));
+      return card(step, run.start, title, ...facts.map((fact) => element("small", "", fact)));
     });
     const endings = all.at(-1)?.phase === NO_OPERATION ? [] : walk.missed(view, NO_OPERATION);
     const last = endings.map((step) =>
-      card(
-        step,
-        step.bounds.end,
-        "The end",
-        element("small", "", "Tap if the operation ends sooner"),
-      ),
+      card(step, step.bounds.end, "The end", element("small", "", "Tap if it is sooner")),
     );
     byId("stills").replaceChildren(...cards, ...last);
 
