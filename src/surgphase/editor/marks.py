@@ -110,10 +110,10 @@ def check(segments: Sequence[Segment], video: Video, params: Params) -> None:
 
 def save(video: Video, params: Params, changes: Sequence[Change], who: str) -> None:
     """All of the changes or none. Raises Conflict, UserError or OSError."""
-    changes = [
+    changes = tuple(
         replace(each, phase=renamed(each.phase, params), was=renamed(each.was, params))
         for each in changes
-    ]
+    )
     check(changes, video, params)
     when = datetime.now().astimezone().isoformat(timespec="seconds")
     with review_lock():
