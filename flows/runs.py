@@ -18,6 +18,7 @@ from prefect import State, flow, get_run_logger
 from prefect.states import Cancelled, Completed, Failed
 
 from flows import arrivals, places
+from flows.artifacts import read_problems
 from flows.display import STOPS, log_each, relay, show
 from flows.plan import read_plan
 from flows.processes import started, wait_for_end
@@ -25,7 +26,7 @@ from flows.transcript import news_in
 from surgphase.admin.recovery import recover
 from surgphase.config.params import read_params
 from surgphase.errors import UserError
-from surgphase.pipeline.manifests import LABELLED, SCAN_PROBLEMS, UNDECODABLE, Labelled
+from surgphase.pipeline.manifests import LABELLED, Labelled
 
 LABELLING_STAGE = "cases"
 STUDY = ("-c", "from surgphase.cli.main import main; main()", "study")
@@ -54,10 +55,12 @@ def intake() -> State[Any]:
         if not state.is_completed():
             return state
         fresh = arrivals.mark_labelled()
-        # A file that has become unusable keeps the labels of the one that lay there.
-        unusable = [*SCAN_PROBLEMS.read(), *(problem for _, problem in UNDECODABLE.read())]
-        fresh -= {Path(each.file) for each in unusable}
         videos = [each for each in LABELLED.read() if fresh.intersection(each.entry.parts)]
+        # A file that has become unusable keeps its earlier labels. Its problem is in the log.
+        troubled = {Path(each.file) for each in read_problems()}
+        videos = [
+            each for each in videos if each.unfamiliar or troubled.isdisjoint(each.entry.parts)
+        ]
         log_each(logging.INFO, outcomes := [_outcome(each) for each in videos])
         count = sum(each.startswith("Labelled") for each in outcomes)
         return Completed(name=state.name, message=f"{count} labelled. {state.message}")

@@ -253,11 +253,12 @@ def test_a_room_cameras_inset_is_masked_in_every_copy_and_for_the_model(client, 
     run_finding()
     after, name = cached(), "same tower"
     assert after["another"] == before["another"]
-    seen = map(pixels, pictures(after[name], read_params().video))
+    seen = [*map(pixels, pictures(after[name], read_params().video))]
+    assert all(rgb[:8, -8:].mean() > 50 for rgb in seen)  # Copies hide these still stripes.
     editor = served(client, [1], name=name, revealed=True) + served(client, [1], name=name)
     for rgb in [*seen, *editor, *clip_frames(name), *copy_frames(name, blur=False)]:
         rows, columns = len(rgb) // 5, rgb.shape[1] // 10
-        assert rgb[-2 * rows :, -2 * columns :].mean() < 8 < 50 < rgb[:rows, -columns:].mean()
+        assert rgb[-2 * rows :, -2 * columns :].mean() < 8 < 50 < rgb[-rows:, :columns].mean()
     assert served(client, [1], name="another")[0][-8:, -8:].mean() > 50
 
     found = [masks_of(Path(f"data/videos/{n}.mp4"), None, read_params().video) for n in after]

@@ -25,7 +25,7 @@ from surgphase.clips.pseudonyms import pseudonyms
 from surgphase.config.params import make_params, read_params
 from surgphase.core.timeline import NO_OPERATION, Timeline
 from surgphase.core.workspace import TEMPLATE
-from surgphase.editor.predictions import Guide
+from surgphase.editor.predictions import Guides
 from surgphase.inference.bundle import Bundle
 from surgphase.inference.migration import read_temporal
 from surgphase.models.backbone.cnn import Embedder
@@ -199,7 +199,9 @@ def test_a_workspace_of_the_second_release_upgrades(second, tmp_path):
         assert "No problems" in command("check")
         # Until the next run, the editor's predictions come from the converted teacher.
         [run] = (each for each in LABELLED.read() if each.entry.name == "synthetic04")
-        found = Guide(run, read_params()).predict(Timeline()).segments
+        predictions = Guides().predict(run, read_params(), Timeline())
+        found = predictions.segments
+        assert not predictions.remark
         assert (found[0].phase, found[0].end) == (NO_OPERATION, run.timeline.segments[0].start)
     change_settings(root, arst={"enabled": False})
     assert {"pretrain", "embed", "report"} <= set(repro(root))

@@ -85,7 +85,7 @@ def library(tmp_path):
     ("file", "definition", "reruns", "spared"),
     [
         ("config/sections.py", "ARSTSettings", {"refine"}, {"frames", "pretrain", "teacher"}),
-        ("config/sections.py", "LabelSettings", set(), {"frames", "pretrain", "embed", "teacher"}),
+        ("config/sections.py", "LabelSettings", set(), {"frames", "pretrain", "embed"}),
         ("video/preprocessing.py", "Framer", {"frames"}, {"pretrain", "embed", "teacher"}),
         ("models/teacher.py", "Teacher", {"teacher"}, {"sample", "pretrain", "embed"}),
         ("models/outside.py", "OutsideDetector", {"teacher"}, {"sample", "frames", "embed"}),

@@ -85,7 +85,8 @@ def ann(browser, server):
 def test_the_walk_leads_to_the_true_labels(browser, server, name, request):
     """Someone who knows the truth only taps what the walk offers."""
     truth = draw_timeline(PHASES, 90, 4, np.random.default_rng([0, 4])).segments
-    request.addfinalizer((server.root / "data/labels/synthetic04.review.csv").unlink)
+    review = server.root / "data/labels/synthetic04.review.csv"
+    request.addfinalizer(lambda: review.unlink(missing_ok=True))
     starts = {each.phase: each.start for each in truth}
     with browser.new_page() if name == "chromium" else driven(name) as tab:
         tab.goto(server.address)

@@ -61,7 +61,7 @@ def labelled(tmp_path_factory):
         teacher={"steps": 1},
     )
     with contextlib.chdir(root):
-        stages(*TO_LABELS[:3], "pretrain", *TO_LABELS[3:], "student", "export")
+        stages(*TO_LABELS[:3], "pretrain", *TO_LABELS[3:], "cases", "student", "export")
     return root
 
 
@@ -158,9 +158,9 @@ def test_without_fine_tuning_a_new_annotation_embeds_nothing(here):
 
 def test_folds_hold_out_only_videos_that_the_cnn_was_not_fine_tuned_on(here):
     assert len(teacher_datasets(read_params())) == 1
-    stages("evaluate", "cases", "report")
+    stages("cases", "evaluate", "report")
     assert not {"cross_validation", "estimate"} & json.loads(workspace.METRICS.read_bytes()).keys()
-    assert "fine-tuned on cannot give one" in workspace.REPORT.read_text()
+    assert "The evidence is too thin" in workspace.REPORT.read_text()
 
     later = {each.name: each.operation.id for each in FOUND.read() if not each.operation.timeline}
     for name in later:

@@ -145,8 +145,7 @@ def test_ribbons_are_to_scale_and_stacked(tab):
     assert "0% 20%, 55% 20%" in bar  # Four fifths full, until 132 s of 240
     assert set(re.findall(r"ARST.{0,13}", tab.text_content("main"))) == {"ARST (40 s delay)"}
     assert "its picture never changes" in row(tab, "bars").text_content()
-    assert "expected" not in row(tab, "bars").text_content()
-    assert "88% expected" in row(tab, "case10").text_content()
+    assert "%" not in row(tab, "case10").text_content()
     assert row(tab, "held").locator(".axis span").all_text_contents()[1::4] == ["0:30", "2:30"]
 
 

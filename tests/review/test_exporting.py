@@ -197,14 +197,16 @@ def sharpness(copy):
 def test_outside_views_are_blurred_unless_that_is_not_wanted(archive, monkeypatch):
     with pytest.raises(UserError, match=r"no teacher .* --no-blur"):
         command("export", "op")
-    clear = sharpness(copy := exported("op")[0].copy)
+    clear = sharpness(
+        copy := export(read_params(), ["op"], 1, blur=False, keep_text=True).videos[0].copy
+    )
     blind = Detector(lambda jpegs: [False for _ in jpegs], lambda _: [], read_params().video, "")
     monkeypatch.setattr(exporting, "read_detector", lambda _: blind)
     LABELLED.write([replace(each, outside=(Stretch(0, 1),)) for each in LABELLED.read()])
     Path("data/labels/op.csv").write_text("start,end,phase\n11,12,no operation\n")
-    assert "0:07 is blurred" in command("export", "op").stdout
+    assert "0:07 is blurred" in command("export", "op", "--keep-text").stdout
     assert np.flatnonzero(sharpness(copy) > clear / 2).tolist() == list(range(3 * 5, 8 * 5))
-    assert " is blurred" not in command("export", "op", "--no-blur").stdout
+    assert " is blurred" not in command("export", "op", "--no-blur", "--keep-text").stdout
     assert (sharpness(copy) == clear).all()
 
 

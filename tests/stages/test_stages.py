@@ -11,6 +11,7 @@ from workspaces import ENVIRONMENT, change_settings, repro, run
 
 from surgphase.admin.scaffold import preset_settings
 from surgphase.core import workspace
+from surgphase.evaluation.metrics import AGREEMENT
 from surgphase.inference.bundle import Bundle
 from surgphase.report.findings import read_curves
 
@@ -46,8 +47,9 @@ def test_metrics_are_what_score_gives_for_the_test_video(finished, tmp_path):
     metrics = json.loads(run(finished, "dvc", "metrics", "show", "--json").stdout)
     metrics = metrics[""]["data"]["outputs/metrics.json"]["data"]
     command = ["surgphase", "score", tmp_path, "outputs/predictions/student", "--json"]
-    for key, value in json.loads(run(finished, *command).stdout).items():
-        assert metrics["student"][key] == pytest.approx(value, abs=0.011)
+    scores = json.loads(run(finished, *command).stdout)
+    for key in scores.keys() - {*AGREEMENT, "by_video"}:
+        assert metrics["student"][key] == pytest.approx(scores[key], abs=0.011)
     assert (metrics["teacher"]["videos"], metrics["cross_validation"]["videos"]) == (1, 2)
 
 
