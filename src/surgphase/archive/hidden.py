@@ -92,9 +92,7 @@ def change_hidden(add: Iterable[Hidden] = (), remove: Sequence[Hidden] = ()) -> 
     workspace.WORK.mkdir(exist_ok=True)
     with FileLock(workspace.WORK / "hidden.lock"):
         table, rows = _read()
-        width = max(len(row.cells) for row in (table.header, *table.rows))
-        header = [table.header.cell(column) for column in range(width)]
-        header += [title for title in COLUMNS if table.column(title) is None]
+        header = table.header_with(COLUMNS)
         kept: list[Sequence[object]] = [row.cells for row, each in rows if each not in remove]
         for each in add:
             if fault := each.fault():

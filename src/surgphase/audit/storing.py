@@ -101,9 +101,7 @@ def answer(
 def _write(changed: dict[int, dict[str, str]], added: Sequence[dict[str, str]]) -> None:
     """Cells by their columns' names: of the rows in these lines, and of new ones. Others stay."""
     above, table = audit_table()
-    width = max(len(row.cells) for row in (table.header, *table.rows))
-    header = [table.header.cell(column) for column in range(width)]
-    header += [name for name in COLUMNS if table.column(name) is None]
+    header = table.header_with(COLUMNS)
     places = {
         name: header.index(name) if (at := table.column(name)) is None else at for name in COLUMNS
     }

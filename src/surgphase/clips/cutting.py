@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from surgphase.archive.inventory import take_inventory
 from surgphase.archive.operations import Video
 from surgphase.clips.footage import Excerpt, clip_rate, write_clip
@@ -19,9 +17,9 @@ from surgphase.core.files import remove_abandoned
 from surgphase.core.tables import fold
 from surgphase.core.timeline import Segment, Stretch, listed, merged
 from surgphase.errors import UserError
-from surgphase.pipeline.manifests import LABELLED, Case, Labelled
+from surgphase.pipeline.manifests import Case, Labelled
 from surgphase.redaction import Detector, Redaction, read_detector
-from surgphase.review.candidates import named
+from surgphase.review.candidates import last_run, named
 from surgphase.video.recording import VideoError
 from surgphase.video.stills import open_stills
 
@@ -65,10 +63,7 @@ def cut(
     if phase is None and (choices.reel or choices.wide):
         raise UserError("--reel and --wide are about one phase. Name it with --phase.")
     _check_destination(out)
-    try:
-        last = {each.entry.operation.id: each for each in LABELLED.read()}
-    except FileNotFoundError, ValidationError:
-        last = {}
+    last = {each.entry.operation.id: each for each in last_run()}
     if not (last and (detector := read_detector(params.video))):
         raise UserError(f"there are no labels and no teacher to cut by. {RERUN}")
     found, ids = take_inventory(params)

@@ -65,6 +65,12 @@ class Table:
         titles = [fold(cell) for cell in self.header.cells]
         return next((titles.index(name) for name in map(fold, names) if name in titles), None)
 
+    def header_with(self, names: Sequence[str]) -> list[str]:
+        """The titles, as many as the widest row has cells, and then those `names` that it lacks."""
+        width = max(len(row.cells) for row in (self.header, *self.rows))
+        titles = [self.header.cell(column) for column in range(width)]
+        return titles + [name for name in names if self.column(name) is None]
+
 
 def fold(title: str) -> str:
     """A column's title without its case, spaces and punctuation."""

@@ -27,8 +27,9 @@ def rank(labelled: Sequence[Labelled]) -> list[Suggestion]:
     """Every video that is not wholly annotated, the most worthwhile first.
 
     Training videos come first, by how much of their time the teacher is unsure of, and then
-    validation videos likewise. Blind videos follow by name: choosing them by the teacher's doubts
-    would bias the scores. Unfamiliar videos come last, since their confidence means nothing.
+    validation videos likewise. Test videos follow by name, and the audit's by content: choosing
+    them by the teacher's doubts would bias the figures. Unfamiliar videos come last, since their
+    confidence means nothing.
     """
     operations = {each.entry.name: each.entry.operation for each in labelled}
 

@@ -4,7 +4,7 @@ import { clock, element } from "../../report/page_files/ribbon.js";
 import { api, json, NO_OPERATION } from "./api.js";
 import { button, byId, count, digitOf, named, sentence } from "./page.js";
 import { Player, paint } from "./player.js";
-import { who } from "./who.js";
+import { signIn, who } from "./who.js";
 
 /**
  * @import { Estimate, Picture } from "./api.js"
@@ -202,7 +202,5 @@ addEventListener("keyup", (event) => {
   if (event.key === " " && !byId("question").hidden) event.preventDefault();
 });
 
-const sign = (/** @type {string} */ name) => byId("who").replaceChildren(name);
-byId("who").onclick = () => who(true).then(sign);
-sign(await who());
+await signIn();
 attempt(() => overview());

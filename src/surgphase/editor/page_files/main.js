@@ -6,7 +6,7 @@ import { byId, sentence } from "./page.js";
 import { Screen } from "./screen.js";
 import { Session } from "./session.js";
 import { setUpUpdating } from "./update.js";
-import { who } from "./who.js";
+import { signIn } from "./who.js";
 import { showWorklist } from "./worklist.js";
 
 const outbox = new Outbox();
@@ -34,8 +34,6 @@ async function route() {
   }
 }
 
-const sign = (/** @type {string} */ name) => byId("who").replaceChildren(name);
-byId("who").onclick = () => who(true).then(sign);
 // The space bar plays. It must never press the button that happens to have the focus.
 for (const kind of /** @type {const} */ (["keydown", "keyup"])) {
   addEventListener(kind, (event) => {
@@ -46,6 +44,6 @@ for (const kind of /** @type {const} */ (["keydown", "keyup"])) {
 
 outbox.send();
 setUpUpdating(() => (open ? open.session.renew() : route()));
-sign(await who());
+await signIn();
 addEventListener("hashchange", route);
 route();

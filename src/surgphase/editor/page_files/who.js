@@ -1,6 +1,7 @@
 // Who is working. Each tab asks once, since people share a computer.
 
 import { element } from "../../report/page_files/ribbon.js";
+import { byId } from "./page.js";
 
 const WHO = "surgphase annotator";
 
@@ -29,4 +30,11 @@ export async function who(afresh = false) {
   } while (!signedAs());
   dialog.remove();
   return signedAs();
+}
+
+/** Ask for the name if need be, and show it on the header's button, which changes it. */
+export async function signIn() {
+  const show = (/** @type {string} */ name) => byId("who").replaceChildren(name);
+  byId("who").onclick = () => who(true).then(show);
+  show(await who());
 }
